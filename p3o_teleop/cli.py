@@ -1,0 +1,64 @@
+"""The `p3o` command. It imports only the command that was chosen."""
+
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from p3o_teleop.errors import BadInputError, P3OError, suggest
+
+COMMANDS = {
+    "demo": ("p3o_recorder.commands:demo", "see the whole loop, driven by the scripted driver"),
+    "drive": ("p3o_recorder.commands:drive", "drive laps, record them and watch the agent learn"),
+    "watch": ("p3o_recorder.commands:watch", "watch a run or a trainer's agent drive"),
+    "replay": ("p3o_recorder.replay.command:replay", "play, label and trim recorded episodes"),
+    "data": ("p3o_datasets.commands:COMMANDS", "list, check, label, import and export episodes"),
+    "serve": ("p3o_trainer.service.command:serve", "run the trainer service on its own"),
+    "pretrain": ("p3o_trainer.commands:pretrain", "train a source policy with PPO"),
+    "transfer": ("p3o_trainer.commands:transfer", "train on a store, with no window or socket"),
+    "eval": ("p3o_trainer.commands:evaluate", "score a policy on unseen tracks"),
+    "variants": ("p3o_teleop.commands:variants", "list the variants, or check one and draw it"),
+    "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
+}
+"""Name to (a function, or a dict of subcommands; what it does)."""
+
+
+def usage() -> str:
+    rows = "\n".join(f"  {name:<11}{purpose}" for name, (_, purpose) in COMMANDS.items())
+    return (
+        "usage: p3o COMMAND [OPTIONS]\n\n"
+        "Teach a CarRacing policy a new look by driving one lap.\n\n"
+        f"{rows}\n\n"
+        "`p3o COMMAND --help` lists a command's options."
+    )
+
+
+def run(name: str, arguments: list[str]) -> None:
+    if name not in COMMANDS:
+        raise BadInputError(f'"{name}" is not a command; {suggest(name, COMMANDS)}')
+    import tyro
+
+    module, attribute = COMMANDS[name][0].split(":")
+    command = getattr(import_module(module), attribute)
+    parse = tyro.extras.subcommand_cli_from_dict if isinstance(command, dict) else tyro.cli
+    parse(command, prog=f"p3o {name}", args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def fail(message: str, status: int) -> NoReturn:
+    print(f"p3o: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        print(usage())
+        return
+    try:
+        run(name, rest)
+    except P3OError as error:
+        fail(str(error), error.exit_status)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        fail(f"{place}{error.strerror or error}", 1)
+    except KeyboardInterrupt:
+        fail("interrupted", 130)

@@ -1,0 +1,1 @@
+"""The driving window, its controls and the replay viewer. Never imports torch."""
