@@ -1,0 +1,50 @@
+"""Opens the resizable window that every view draws into."""
+
+import pygame
+
+from p3o_recorder import theme
+from p3o_recorder.canvas import Canvas
+from p3o_teleop.errors import BadInputError, P3OError
+
+_UNSEEN_DRIVERS = ("dummy", "offscreen", "evdev")
+
+
+def has_display() -> bool:
+    """Whether a person could see a window. With no screen, SDL falls back to an unseen one."""
+    if not getattr(pygame, "IS_CE", False):
+        raise P3OError(
+            "pygame is installed over pygame-ce; run "
+            "`pip uninstall -y pygame && pip install --force-reinstall pygame-ce`"
+        )
+    try:
+        pygame.display.init()
+    except pygame.error:
+        return False
+    return pygame.display.get_driver() not in _UNSEEN_DRIVERS
+
+
+class Window:
+    """Use as a context manager. `mend` tells someone with no display what to do instead."""
+
+    def __init__(self, title: str, mend: str) -> None:
+        if not has_display():
+            raise BadInputError(f"there is no display to open a window on; {mend}")
+        desktop_width, desktop_height = pygame.display.get_desktop_sizes()[0]
+        scale = min(desktop_width / theme.WIDTH, desktop_height / theme.HEIGHT, 1)
+        pygame.display.set_caption(title)
+        pygame.display.set_mode((theme.WIDTH * scale, theme.HEIGHT * scale), pygame.RESIZABLE)
+
+    def canvas(self) -> Canvas:
+        """A canvas at the window's present size. Take a new one for each picture."""
+        surface = pygame.display.get_surface()
+        assert surface
+        return Canvas(surface)
+
+    def show(self) -> None:
+        pygame.display.flip()
+
+    def __enter__(self) -> "Window":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pygame.display.quit()
