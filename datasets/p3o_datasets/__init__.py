@@ -1,1 +1,30 @@
-"""Zarr stores of driven episodes."""
+"""Stores of CarRacing episodes: recording, reading, labelling and exchanging them."""
+
+from p3o_datasets.episode import Episode, make_episode
+from p3o_datasets.labels import Labels, Range, spans
+from p3o_datasets.schema import FRAME_LIMIT, DamagedError, DriverKind, Ending, Info, Setup
+from p3o_datasets.store import Store, create_store, open_store, require_room_for_store
+from p3o_datasets.wire import EPISODE_BYTES_LIMIT, episode_from_bytes, episode_to_bytes
+from p3o_datasets.writer import Writer
+
+__all__ = [
+    "EPISODE_BYTES_LIMIT",
+    "FRAME_LIMIT",
+    "DamagedError",
+    "DriverKind",
+    "Ending",
+    "Episode",
+    "Info",
+    "Labels",
+    "Range",
+    "Setup",
+    "Store",
+    "Writer",
+    "create_store",
+    "episode_from_bytes",
+    "episode_to_bytes",
+    "make_episode",
+    "open_store",
+    "require_room_for_store",
+    "spans",
+]

@@ -1,0 +1,64 @@
+"""Turns what a dead recorder left behind into episodes."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import Timeout
+
+from p3o_datasets import codec
+from p3o_datasets.episode import SHORT_ID
+from p3o_datasets.folder import EPISODES, INCOMING, Draft, read_file
+from p3o_datasets.journal import Lap, read_journal
+from p3o_datasets.schema import CHUNK_FRAMES, ID_PATTERN, DamagedError, observations_layout
+from p3o_datasets.simulation import simulate
+from p3o_teleop.observation import Pixels
+
+
+def recover(root: Path) -> dict[str, str]:
+    """Recover every lap whose lock is free. Returns id to cause for those that must wait."""
+    waiting = {}
+    stems = {entry.stem for entry in (root / INCOMING).glob("*")}
+    for name in sorted(stem for stem in stems if re.match(ID_PATTERN, stem)):
+        draft = Draft(root, name)
+        try:
+            with suppress(Timeout), draft.lock.acquire(blocking=False):
+                if not (root / EPISODES / name).exists() and (lap := read_journal(draft.journal)):
+                    _complete_observations(draft, lap).publish(draft)
+                draft.remove()
+        except (OSError, DamagedError) as error:
+            cause = error.strerror if isinstance(error, OSError) else f"its journal {error}"
+            waiting[name] = f"episode {name[:SHORT_ID]} cannot be recovered yet: {cause}"
+    return waiting
+
+
+def _complete_observations(draft: Draft, lap: Lap) -> Lap:
+    """Draw the chunks that never reached the disk, and return the lap that they vouch for.
+
+    A frame counts only if its checksum is that of the one which the driver saw.
+    """
+    layout = observations_layout(len(lap.rows))
+    steps = simulate(lap.setup, lap.rows["actions"][1:])
+    simulated = 0
+    for chunk in layout.chunks:
+        start = chunk * CHUNK_FRAMES
+        seen = lap.rows["observation_checksum"][start : start + CHUNK_FRAMES].tolist()
+        with suppress(DamagedError):
+            stored = codec.decode_chunk(layout, read_file(draft.path, layout.key(chunk)))
+            if [codec.checksum(frame.tobytes()) for frame in stored[: len(seen)]] == seen:
+                continue
+        for _ in range(simulated, start):
+            next(steps)
+        frames: list[Pixels] = []
+        for expected in seen:
+            frame = next(steps)[0].observe()
+            if codec.checksum(frame.tobytes()) != expected:
+                break
+            frames.append(frame.copy())
+        simulated = start + len(frames)
+        if frames:
+            draft.write({layout.key(chunk): codec.encode_chunk(layout, np.stack(frames))})
+        if len(frames) < len(seen):
+            return Lap(lap.setup, lap.rows[:simulated], "interrupted")
+    return lap
