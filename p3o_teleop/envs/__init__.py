@@ -1,0 +1,1 @@
+"""The Gymnasium faces of Box2D and of the fast simulator."""

@@ -1,0 +1,185 @@
+"""Gymnasium's own CarRacing, in any variant."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pygame
+from gymnasium.envs.box2d.car_racing import (
+    FPS,
+    GRASS_DIM,
+    PLAYFIELD,
+    SCALE,
+    VIDEO_H,
+    VIDEO_W,
+    WINDOW_H,
+    WINDOW_W,
+    ZOOM,
+    CarRacing,
+)
+from gymnasium.utils import EzPickle
+from numpy.typing import ArrayLike, NDArray
+
+from p3o_teleop.actions import as_actions
+from p3o_teleop.envs.seeding import look_seed_for
+from p3o_teleop.observation import SCENE_HEIGHT, SIZE, Pixels
+from p3o_teleop.pose import Pose
+from p3o_teleop.sim.scene import Scene
+from p3o_teleop.sim.track import track_from
+from p3o_teleop.variants import VariantLike, load_variant
+from p3o_teleop.variants.look import (
+    CAR,
+    EVEN_KERB,
+    GROUND,
+    ODD_KERB,
+    PATCHES,
+    ROAD,
+    compose,
+    effects_of,
+    palette_of,
+)
+
+_FIELD = PLAYFIELD * np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)])
+_PATCHES = GRASS_DIM * 2 * np.mgrid[-10:10, -10:10].reshape(2, -1, 1).transpose(1, 2, 0) + (
+    GRASS_DIM * np.array([(1, 0), (0, 0), (0, 1), (1, 1)])
+)
+
+
+class VariantCarRacing(CarRacing):
+    """Keeps Gymnasium's physics, rewards and drawing calls, but skips what is out of sight."""
+
+    car: Any
+    road: Any
+
+    def __init__(self, variant: VariantLike = "env1", render_mode: str | None = None) -> None:
+        super().__init__(render_mode=render_mode)
+        self.variant = load_variant(variant)
+        EzPickle.__init__(self, self.variant, render_mode)
+        pygame.font.init()
+        self._font = pygame.font.Font(pygame.font.get_default_font(), 42)
+        self._upside_down = pygame.Surface((WINDOW_W, WINDOW_H))
+        self._scenes: dict[tuple[int, int], Scene] = {}
+        self.look_seed = self.frame = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Pixels, dict[str, Any]]:
+        """`options["look_seed"]` fixes the variant's random effects. It defaults to `seed`."""
+        self.look_seed = look_seed_for(seed, options, self.look_seed)
+        self._palette = palette_of(self.variant, self.look_seed).astype(int)
+        self.road_color = self._palette[ROAD].copy()
+        self.frame = 0
+        super().reset(seed=seed)  # ends in `step(None)`
+        return self.state, {}
+
+    def step(self, action: ArrayLike | None) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
+        if action is None:
+            self._dress()
+        reward, terminated, _, info = self._step_unseen(action)
+        self.state = self.observe()
+        return self.state, reward, terminated, False, info
+
+    def advance(self, action: ArrayLike) -> tuple[float, bool]:
+        """Step without drawing; the reward, and whether the episode has terminated."""
+        return self._step_unseen(action)[:2]
+
+    def observe(self) -> Pixels:
+        return self._picture(SIZE, SIZE)
+
+    @property
+    def pose(self) -> Pose:
+        hull, wheels = self.car.hull, self.car.wheels
+        steer, speed = wheels[0].joint.angle, hull.linearVelocity.length
+        spins = [float(wheel.omega) for wheel in wheels]
+        state = *hull.position, hull.angle, steer, speed, hull.angularVelocity, *spins, self.reward
+        return Pose(*state)
+
+    @property
+    def visited(self) -> NDArray[np.bool_]:
+        return np.array([tile.road_visited for tile in self.road])
+
+    def _step_unseen(self, action: ArrayLike | None) -> tuple[float, bool, bool, dict[str, Any]]:
+        self.frame += action is not None
+        step: Any = super().step
+        _, reward, terminated, truncated, info = step(
+            action if action is None else as_actions(action)
+        )
+        return reward, terminated, truncated, info
+
+    def _dress(self) -> None:
+        """Colour a new track and car."""
+        self.course = track_from(np.array(self.track))
+        self.car.hull.color = (self._palette[CAR] + 0.5) / 255
+        kerbs = {(255, 255, 255): self._palette[EVEN_KERB], (255, 0, 0): self._palette[ODD_KERB]}
+        self._colours = [self._palette[PATCHES]] * len(_PATCHES) + [
+            # Box2D's contacts recolour a tile through this very array, so it is not copied.
+            kerbs[colour] if isinstance(colour, tuple) else colour
+            for _, colour in self.road_poly
+        ]
+        self._polygons = np.concatenate([_PATCHES, [corners for corners, _ in self.road_poly]])
+
+    def _render(self, mode: str) -> Any:
+        """Gymnasium calls this for each step's observation, and for `render()`."""
+        if mode == "state_pixels":
+            self._shown_score = self.reward  # before the frame's cost is taken off
+            return None
+        if mode == "rgb_array":
+            return self._picture(VIDEO_W, VIDEO_H)
+        pygame.display.init()
+        self.screen = self.screen or pygame.display.set_mode((WINDOW_W, WINDOW_H))
+        self.clock = self.clock or pygame.time.Clock()
+        pygame.surfarray.blit_array(self.screen, self._picture(WINDOW_W, WINDOW_H).swapaxes(0, 1))
+        pygame.event.pump()
+        self.clock.tick(FPS)
+        pygame.display.flip()
+        return None
+
+    def render(self) -> Any:
+        return self.observe() if self.render_mode == "state_pixels" else super().render()
+
+    def _picture(self, width: int, height: int) -> Pixels:
+        self._draw_screen()
+        scaled = pygame.transform.smoothscale(self.surf, (width, height))
+        image = np.ascontiguousarray(pygame.surfarray.pixels3d(scaled).swapaxes(0, 1))
+        if (width, height) not in self._scenes:
+            self._scenes[width, height] = Scene(self.variant, (width, height))
+        scene = self._scenes[width, height]
+        if self.variant.background != "plain":
+            scene.draw(self.course, self.pose, self.frame, self.look_seed)  # for its ground mask
+        effects = effects_of(self.variant, width, height)
+        compose(image, scene.ground, effects, self.frame, self.look_seed)
+        return image
+
+    def _draw_screen(self) -> None:
+        angle, (x, y) = -self.car.hull.angle, self.car.hull.position
+        zoom = self.variant.zoom * (
+            0.1 * SCALE * max(1 - self.t, 0) + ZOOM * SCALE * min(self.t, 1)
+        )
+        shift = pygame.Vector2(-x * zoom, -y * zoom).rotate_rad(angle)
+        camera = zoom, (WINDOW_W / 2 + shift[0], WINDOW_H / 4 + shift[1]), angle
+
+        self.surf = surface = self._upside_down
+        ground = self._palette[GROUND].tolist()
+        if max(abs(x), abs(y)) + WINDOW_W / zoom < PLAYFIELD:
+            surface.fill(ground)
+        else:
+            surface.fill("black")
+            self._draw_colored_polygon(surface, _FIELD.tolist(), ground, *camera, clip=False)
+        for corners, colour in self._in_sight(*camera):
+            self._draw_colored_polygon(surface, corners, colour, *camera, clip=False)
+        self.car.draw(surface, *camera, draw_particles=False)
+
+        self.surf = pygame.transform.flip(surface, False, True)
+        self._render_indicators(WINDOW_W, WINDOW_H)
+        score = self._font.render(f"{self._shown_score:04.0f}", True, "white", "black")
+        self.surf.blit(score, score.get_rect(center=(60, WINDOW_H * 37.5 / 40)))
+
+    def _in_sight(
+        self, zoom: float, shift: tuple[float, float], angle: float
+    ) -> Iterator[tuple[list[list[float]], list[int]]]:
+        points = (self._polygons @ (1, 1j)) * (zoom * np.exp(1j * angle)) + complex(*shift)
+        x, y, margin = points.real.T.copy(), points.imag.T.copy(), 3
+        across = (x.max(0) > -margin) & (x.min(0) < WINDOW_W + margin)
+        up = (y.max(0) > WINDOW_H * (1 - SCENE_HEIGHT) - margin) & (y.min(0) < WINDOW_H + margin)
+        for i in np.flatnonzero(across & up):
+            yield self._polygons[i].tolist(), [min(int(level), 255) for level in self._colours[i]]

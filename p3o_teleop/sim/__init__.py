@@ -1,0 +1,1 @@
+"""The fast simulator: CarRacing's tracks, physics and pixels in numba, many cars at once."""

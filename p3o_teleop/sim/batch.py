@@ -1,0 +1,123 @@
+"""Many cars, each on its own track, stepped and drawn together."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p3o_teleop.actions import Actions, as_actions
+from p3o_teleop.jit import kernel
+from p3o_teleop.observation import FRAME_SHAPE, SIZE, Pixels
+from p3o_teleop.pose import Pose
+from p3o_teleop.sim.physics import CAR, Cars, advance, place, pose_of
+from p3o_teleop.sim.scene import Studio, draw_frame, make_studio
+from p3o_teleop.sim.track import TILE_LIMIT, Road, Track, make_track
+from p3o_teleop.variants import Variant
+from p3o_teleop.variants.look import Palette, palette_of
+
+Rewards = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+_LEAST_CARS_A_THREAD = 8
+
+
+class Fleet(NamedTuple):
+    """One row for each car."""
+
+    cars: Cars
+    tiles: NDArray[np.float32]
+    """Each car's `Tiles`, flattened and padded."""
+    visited: Flags
+    look_seeds: NDArray[np.int64]
+
+
+class Simulator:
+    """Has no time limit and no automatic reset: a terminated car waits to be started again."""
+
+    def __init__(
+        self, variant: Variant, count: int, *, threads: int = 1, show_score: bool = True
+    ) -> None:
+        self.variant = variant
+        self.cars = np.zeros(count, CAR)
+        self.cars["terminated"] = True
+        self.palettes = np.zeros((count, 6, 3), np.float32)
+        tiles = np.zeros((count, 5 * TILE_LIMIT), np.float32)
+        visited = np.zeros((count, TILE_LIMIT), np.bool_)
+        self._fleet = Fleet(self.cars, tiles, visited, np.zeros(count, np.int64))
+        threads = max(min(threads, count // _LEAST_CARS_A_THREAD), 1)
+        self._parts = [
+            (
+                make_studio(variant, SIZE, SIZE, show_score=show_score),
+                count * i // threads,
+                count * (i + 1) // threads,
+            )
+            for i in range(threads)
+        ]
+        self._pool = ThreadPoolExecutor(threads)
+
+    def start(self, car: int, track_seed: int, look_seed: int) -> None:
+        self.start_on(car, make_track(track_seed), look_seed)
+
+    def start_on(self, car: int, track: Track, look_seed: int) -> None:
+        self.cars[car] = np.zeros((), CAR)
+        self.cars["tile_count"][car] = len(track.centres)
+        self._fleet.tiles[car, : track.tiles.size] = track.tiles.ravel()
+        self._fleet.visited[car] = False
+        self._fleet.look_seeds[car] = look_seed
+        self.palettes[car] = palette_of(self.variant, look_seed)
+        _place(self._fleet, int(car), track.headings[0])
+
+    def step(self, actions: Actions, frames: int = 1) -> tuple[Rewards, Flags]:
+        """Hold the actions for some frames; the rewards summed, and which cars have terminated."""
+        actions = as_actions(actions, (len(self.cars), 3))
+        rewards = np.zeros(len(self.cars))
+        _advance(self._fleet, actions, frames, rewards)
+        return rewards, self.cars["terminated"].copy()
+
+    def observe(self, palettes: Palette | None = None) -> Pixels:
+        """Every car's frame, in its episode's colours unless others are given."""
+        images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
+        shared = images, self._fleet, self.palettes if palettes is None else palettes
+        others = [self._pool.submit(_draw, *shared, *part) for part in self._parts[1:]]
+        _draw(*shared, *self._parts[0])
+        for other in others:
+            other.result()
+        return images
+
+    def pose(self, car: int) -> Pose:
+        return _pose(self._fleet, int(car))
+
+
+@kernel
+def _road(fleet: Fleet, i: int) -> Road:
+    count = fleet.cars[i].tile_count
+    return fleet.tiles[i, : 5 * count].reshape(5, count), fleet.visited[i, :count]
+
+
+@kernel
+def _place(fleet: Fleet, i: int, heading: float) -> None:
+    place(fleet.cars[i], _road(fleet, i), heading)
+
+
+@kernel
+def _pose(fleet: Fleet, i: int) -> Pose:
+    return pose_of(fleet.cars[i])
+
+
+@kernel
+def _advance(fleet: Fleet, actions: Actions, frames: int, rewards: Rewards) -> None:
+    for i in range(len(actions)):
+        car, road = fleet.cars[i], _road(fleet, i)
+        for _ in range(frames):
+            if not car.terminated:
+                rewards[i] += advance(car, road, actions[i])
+
+
+@kernel
+def _draw(
+    images: Pixels, fleet: Fleet, palettes: Palette, studio: Studio, first: int, stop: int
+) -> None:
+    for i in range(first, stop):
+        car, road, look_seed = fleet.cars[i], _road(fleet, i), fleet.look_seeds[i]
+        draw_frame(images[i], studio, road, pose_of(car), palettes[i], car.frame, look_seed)

@@ -1,0 +1,88 @@
+"""A whole frame of a variant, at any size, from a track and a pose."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from p3o_teleop.jit import kernel
+from p3o_teleop.observation import SIZE, Pixels
+from p3o_teleop.pose import Pose
+from p3o_teleop.sim.coverage import Rgb
+from p3o_teleop.sim.dashboard import NO_DIGITS, Digits, digits_of, draw_dashboard
+from p3o_teleop.sim.raster import Canvas, draw_car, draw_world, make_canvas, view_of
+from p3o_teleop.sim.track import Road, Track
+from p3o_teleop.variants import Colour, Variant
+from p3o_teleop.variants.look import Effects, Mask, Palette, compose, effects_of, palette_of
+
+_GHOST_OPACITY = 0.6
+
+
+class Studio(NamedTuple):
+    """All that stays the same from frame to frame. One thread may use it at a time."""
+
+    canvas: Canvas
+    effects: Effects
+    digits: Digits
+    zoom: float
+
+
+def make_studio(variant: Variant, width: int, height: int, *, show_score: bool = True) -> Studio:
+    digits = digits_of(width, height) if show_score else NO_DIGITS
+    effects = effects_of(variant, width, height)
+    return Studio(make_canvas(width, height), effects, digits, float(variant.zoom))
+
+
+@kernel
+def draw_frame(
+    image: Pixels,
+    studio: Studio,
+    road: Road,
+    pose: Pose,
+    palette: Palette,
+    frame: int,
+    look_seed: int,
+) -> None:
+    view = view_of(pose, frame, studio.zoom, image.shape[1], image.shape[0])
+    draw_world(image, studio.canvas, view, road, pose, palette)
+    draw_dashboard(image, len(studio.canvas.ground), pose, studio.digits)
+    compose(image, studio.canvas.ground, studio.effects, frame, look_seed)
+
+
+class Scene:
+    def __init__(self, variant: Variant, size: tuple[int, int] = (SIZE, SIZE)) -> None:
+        """`size` is (width, height). At 5:4 the world is not stretched."""
+        self.variant, self.size = variant, size
+        self._studio = make_studio(variant, *size)
+
+    @property
+    def ground(self) -> Mask:
+        """Where the last frame that was drawn shows ground."""
+        return self._studio.canvas.ground
+
+    def draw(
+        self,
+        track: Track,
+        pose: Pose,
+        frame: int,
+        look_seed: int,
+        ghosts: Iterable[tuple[Pose, Colour]] = (),
+    ) -> Pixels:
+        """`frame` counts from 0 at the start. Ghosts are other cars, drawn see-through."""
+        (width, height), studio = self.size, self._studio
+        image = np.empty((height, width, 3), np.uint8)
+        pose, frame, look_seed = _plain(pose), int(frame), int(look_seed)
+        palette = palette_of(self.variant, look_seed)
+        nearest = np.linalg.norm(track.centres - pose[:2], axis=1).argmin()
+        road = track.tiles, np.arange(len(track.centres)) <= nearest + 1
+        draw_frame(image, studio, road, pose, palette, frame, look_seed)
+        for ghost, (red, green, blue) in ghosts:
+            view = view_of(pose, frame, studio.zoom, width, height)
+            colour: Rgb = float(red), float(green), float(blue)
+            draw_car(image, studio.canvas, view, _plain(ghost), colour, _GHOST_OPACITY)
+        return image
+
+
+def _plain(pose: Pose) -> Pose:
+    """In Python's floats: another type would compile the kernels again."""
+    return Pose(*map(float, pose))
