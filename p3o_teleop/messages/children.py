@@ -1,0 +1,132 @@
+"""Child processes that talk over their standard streams, and end when their parent does.
+
+However a parent dies, its end of the pipe closes. That is the one sign that every system gives.
+"""
+
+import os
+import queue
+import struct
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from msgspec import msgpack
+
+from p3o_teleop.messages.feed import Message
+
+GRACE_SECONDS = 20
+"""How long a process may take to save its work, once it has been told to end."""
+
+_LENGTH = struct.Struct("<I")
+
+
+class Ended(Message, frozen=True):
+    """The last thing heard from a child."""
+
+    status: int
+
+    def __str__(self) -> str:
+        if self.status < 0:
+            return f"was killed by signal {-self.status}"
+        return f"ended with status {self.status}"
+
+
+class Child:
+    """Runs `python -m MODULE`. Another thread calls `hear` with each message that it sends."""
+
+    def __init__(self, command: Sequence[str], kinds: Any, hear: Callable[[Any], None]) -> None:
+        # Ctrl-C is for the parent alone, which ends its children in order.
+        if sys.platform == "win32":
+            apart: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        else:
+            apart = {"process_group": 0}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            **apart,
+        )
+        self._outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        threading.Thread(target=self._speak, args=(self._process.stdin,), daemon=True).start()
+        threading.Thread(
+            target=self._listen, args=(self._process.stdout, kinds, hear), daemon=True
+        ).start()
+
+    def send(self, message: Message) -> None:
+        """Never waits."""
+        self._outbox.put(message)
+
+    def close(self) -> None:
+        self._outbox.put(None)
+        try:
+            self._process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _speak(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:
+            for message in iter(self._outbox.get, None):
+                _write(pipe, message)
+
+    def _listen(self, pipe: IO[bytes], kinds: Any, hear: Callable[[Any], None]) -> None:
+        with pipe:
+            for message in _read(pipe, kinds):
+                hear(message)
+        self._outbox.put(None)
+        hear(Ended(self._process.wait()))
+
+
+class Parent:
+    """A child's end of the pipes. Make it before any slow import."""
+
+    def __init__(self, kinds: Any) -> None:
+        self.gone = threading.Event()
+        self.saves_on_exit = False
+        """While this is false, the process ends the moment that its parent has gone."""
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # Move the pipes off the standard streams, where a stray print would corrupt one, and
+        # where a waiting read of the other stops Windows from loading libraries.
+        incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        threading.Thread(target=self._listen, args=(incoming, kinds), daemon=True).start()
+
+    def send(self, message: Message) -> None:
+        with suppress(OSError):
+            _write(self._outgoing, message)
+
+    def receive(self, *, wait: bool) -> list[Any]:
+        """All that has arrived. With `wait`, that is nothing only if the parent has gone."""
+        messages = [self._inbox.get()] if wait else []
+        while not self._inbox.empty():
+            messages.append(self._inbox.get())
+        return [message for message in messages if message is not None]
+
+    def _listen(self, pipe: IO[bytes], kinds: Any) -> None:
+        for message in _read(pipe, kinds):
+            self._inbox.put(message)
+        self.gone.set()
+        self._inbox.put(None)
+        if self.saves_on_exit:
+            time.sleep(GRACE_SECONDS)
+        os._exit(0)
+
+
+def _write(pipe: IO[bytes], message: Message) -> None:
+    data = msgpack.encode(message)
+    pipe.write(_LENGTH.pack(len(data)) + data)
+    pipe.flush()
+
+
+def _read(pipe: IO[bytes], kinds: Any) -> Iterator[Any]:
+    decoder = msgpack.Decoder(kinds)
+    while len(header := pipe.read(_LENGTH.size)) == _LENGTH.size:
+        (length,) = _LENGTH.unpack(header)
+        if len(data := pipe.read(length)) < length:
+            return
+        yield decoder.decode(data)

@@ -1,0 +1,44 @@
+"""How `p3o watch` finds a trainer that this user has running on this machine."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from p3o_teleop.files import write_atomically
+from p3o_teleop.messages.address import Address
+from p3o_teleop.messages.keys import digest, home
+
+
+def _notices() -> Path:
+    # Machines in a lab may share one home.
+    return home() / "running" / digest(socket.gethostname().encode())
+
+
+@contextmanager
+def announced(address: Address) -> Iterator[None]:
+    """Leave a notice. Its lock shows that it still holds, since a killed trainer removes none."""
+    notice = _notices() / f"{digest(str(address).encode())}.address"
+    with FileLock(notice.with_suffix(".lock")):
+        write_atomically(notice, str(address).encode(), durable=False)
+        yield
+    _remove(notice)
+
+
+def running_trainer() -> Address | None:
+    """The one that started last."""
+    for notice in sorted(_notices().glob("*.address"), key=lambda each: -each.stat().st_mtime):
+        try:
+            with FileLock(notice.with_suffix(".lock"), blocking=False):
+                pass
+        except Timeout:
+            return Address.parse(notice.read_text())
+        _remove(notice)
+    return None
+
+
+def _remove(notice: Path) -> None:
+    notice.unlink(missing_ok=True)
+    notice.with_suffix(".lock").unlink(missing_ok=True)

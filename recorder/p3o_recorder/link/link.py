@@ -1,0 +1,137 @@
+"""What a window holds in place of a trainer."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from p3o_recorder.link.sender import Sender
+from p3o_recorder.link.trainers import Trainer
+from p3o_recorder.link.watcher import Watcher
+from p3o_teleop.messages import Plan, Preview, State, Status, wire
+from p3o_teleop.messages.keys import Invitation, KeyPair
+from p3o_teleop.metrics import Metric
+from p3o_teleop.variants import Variant
+
+FAREWELL_SECONDS = 5
+"""How long `close` goes on sending. What is left stays in the store, and goes next time."""
+
+_ABSENT = (State.GONE, State.REFUSED)
+
+
+class Link:
+    """Two threads do all the waiting, so a window can call anything here on any tick."""
+
+    def __init__(self, trainer: Trainer, keys: KeyPair, invitation: Invitation | None) -> None:
+        self._trainer, self._keys = trainer, keys
+        self._sender: Sender | None = None
+        self._senders: list[Sender] = []
+        self._stop = threading.Event()
+        self._watcher = Watcher(trainer, keys, invitation, self._job, self._stop)
+        self._watcher.start()
+
+    def teach(self, store: Path, variant: Variant, plan: Plan | None = None) -> None:
+        """From now on, keep the trainer supplied with this store's episodes in this variant."""
+        if self._sender:
+            self._sender.stop()
+        self._sender = Sender(self._trainer, self._keys, store, variant, plan or Plan())
+        self._senders.append(self._sender)
+        self._sender.start()
+
+    def sync_now(self) -> None:
+        """Look at the store at once, instead of within a second."""
+        if self._sender:
+            self._sender.nudge()
+
+    @property
+    def status(self) -> Status:
+        status = self._watcher.status
+        trouble = self._sender.trouble if self._sender else None
+        if trouble is None or status.state in (*_ABSENT, State.FAILED):
+            return status
+        return replace(status, state=trouble.state or status.state, detail=trouble.reason)
+
+    @property
+    def curve(self) -> tuple[Metric, ...]:
+        """All of the run's metrics. It is the same object until there is another."""
+        return self._watcher.curve
+
+    @property
+    def variant(self) -> Variant | None:
+        return self._watcher.variant
+
+    @property
+    def preview(self) -> Preview | None:
+        return self._watcher.preview
+
+    @property
+    def previews(self) -> int:
+        return self._watcher.previews
+
+    @property
+    def unsent(self) -> int:
+        """How many episodes the trainer lacks, or holds with older labels."""
+        return self._sender.unsent if self._sender else 0
+
+    @property
+    def synced(self) -> bool:
+        """All that was stored or asked for before now has arrived, and `status` shows it."""
+        since = self._sender.settled_since if self._sender else 0.0
+        return since is not None and since < self._watcher.fresh_as_of
+
+    def pause(self) -> None:
+        self._command(lambda job: wire.Pause(job, paused=True))
+
+    def resume(self) -> None:
+        """Also tries again after a failure."""
+        self._trainer.revive()
+        self._command(lambda job: wire.Pause(job, paused=False))
+
+    def restart(self) -> None:
+        """Train afresh on the same episodes, in a new run."""
+        run = self.status.run
+        self._command(lambda job: wire.Restart(job, run))
+
+    def switch_method(self, method: str) -> None:
+        """Go on with the job's run of that method, or start one."""
+        if sender := self._sender:
+            plan = replace(sender.plan, method=method)
+            sender.command(lambda job: wire.Open(job, sender.variant, plan))
+
+    def feed_weights(self, pilot: Callable[[wire.Weights], None] | None) -> None:
+        """Have another thread call `pilot` with the best weights, now and whenever they change."""
+        self._watcher.feed_weights(pilot)
+
+    def close(self) -> None:
+        self.sync_now()
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        while self._still_sending() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self._stop.set()
+        for sender in self._senders:
+            sender.stop()
+        for thread in (self._watcher, *self._senders):
+            thread.join()
+        self._trainer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _job(self) -> str | None:
+        return self._sender.job if self._sender else None
+
+    def _still_sending(self) -> bool:
+        sender = self._sender
+        if sender is None or sender.settled_since is not None or sender.trouble:
+            return False
+        return self.status.state not in _ABSENT
+
+    def _command(self, request: Callable[[str], wire.Pause | wire.Restart]) -> None:
+        if self._sender:
+            self._sender.command(request)

@@ -1,0 +1,75 @@
+"""From what the user typed to a link."""
+
+from pathlib import Path
+
+from p3o_recorder.link.link import Link
+from p3o_recorder.link.trainers import Embedded, Standalone
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import DATA_HOME
+from p3o_teleop.messages.address import Address
+from p3o_teleop.messages.keys import Invitation, own_keys, remember_trainer
+from p3o_teleop.messages.local import running_trainer
+
+RUN_MARKER = "run.json"
+"""The file by which a run's folder is known."""
+
+
+def open_link(trainer: str, workspace: Path = DATA_HOME) -> Link:
+    """Start an "embedded" trainer that keeps its runs in `workspace`, or go to one's address."""
+    if trainer == "embedded":
+        return _embed(f"--workspace={workspace}")
+    try:
+        address = Address.parse(trainer)
+    except BadInputError:
+        raise BadInputError(
+            f"{trainer!r} is not a trainer; give embedded, none or an address, HOST:PORT"
+        ) from None
+    return _connect(address)
+
+
+def open_watch(target: str | None) -> Link:
+    """Follow a run's folder or a trainer. By default: this user's trainer, or the newest run."""
+    if target is None:
+        address = running_trainer()
+        return _connect(address) if address else _show(_newest_run())
+    path = Path(target).expanduser()
+    if path.exists():
+        return _show(path)
+    try:
+        address = Address.parse(target)
+    except BadInputError:
+        raise BadInputError(
+            f"{target}: no such run; give a run's folder, or a trainer's HOST:PORT"
+        ) from None
+    return _connect(address)
+
+
+def _newest_run() -> Path:
+    markers = [*DATA_HOME.glob(f"runs/[!.]*/{RUN_MARKER}")]
+    if not markers:
+        raise BadInputError(
+            f"no trainer is running and {DATA_HOME} holds no run; "
+            "start `p3o drive`, or give a run's folder or a trainer's HOST:PORT"
+        )
+    return max(markers, key=lambda marker: marker.parent.stat().st_mtime).parent
+
+
+def _show(run: Path) -> Link:
+    if not (run / RUN_MARKER).is_file():
+        raise BadInputError(
+            f"{run} is not a run; give a folder made by `p3o transfer` or a trainer"
+        )
+    return _embed(f"--show={run}")
+
+
+def _embed(option: str) -> Link:
+    keys = own_keys()
+    return Link(Embedded(option), keys, None)
+
+
+def _connect(address: Address) -> Link:
+    invitation = Invitation.from_environment()
+    keys = own_keys()
+    if invitation:
+        remember_trainer(address, invitation.trainer)
+    return Link(Standalone(address), keys, invitation)

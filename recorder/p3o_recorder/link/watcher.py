@@ -1,0 +1,126 @@
+"""The thread that keeps up with a trainer: its status, the curve, previews and the best weights."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from p3o_recorder.link.channel import Channel, KeyRefusedError, UnreachableError
+from p3o_recorder.link.trainers import StartingError, Trainer
+from p3o_teleop.errors import P3OError
+from p3o_teleop.messages import Preview, State, Status, wire
+from p3o_teleop.messages.keys import Invitation, KeyPair
+from p3o_teleop.metrics import Metric
+from p3o_teleop.variants import Variant
+
+ASK_EVERY_SECONDS = 0.2
+SLOW_SECONDS = 2
+GONE_SECONDS = 6
+FETCH_SECONDS = 60
+
+
+class Watcher(threading.Thread):
+    """Other threads read its attributes, each of which is replaced whole."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        keys: KeyPair,
+        invitation: Invitation | None,
+        job: Callable[[], str | None],
+        stop: threading.Event,
+    ) -> None:
+        super().__init__(daemon=True)
+        self.curve: tuple[Metric, ...] = ()
+        self.variant: Variant | None = None
+        self.preview: Preview | None = None
+        self.previews = 0
+        self.fresh_as_of = 0.0
+        """When the question was asked that the status answers."""
+        self._status = Status()
+        self._asked_at: float | None = None
+        self._pilot: Callable[[wire.Weights], None] | None = None
+        self._fetched = ""
+        self._trainer, self._keys, self._invitation = trainer, keys, invitation
+        self._job, self._stopping = job, stop
+        self._channel = Channel(trainer.address, keys, stop, self._take_preview)
+        self._unanswered = False
+
+    @property
+    def status(self) -> Status:
+        status, asked_at = self._status, self._asked_at
+        if asked_at and time.monotonic() - asked_at > SLOW_SECONDS and not self._unanswered:
+            return replace(status, state=State.SLOW, detail="the trainer is slow to answer")
+        return status
+
+    def feed_weights(self, pilot: Callable[[wire.Weights], None] | None) -> None:
+        self._pilot, self._fetched = pilot, ""
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._keep_up()
+            except StartingError as error:
+                self._report(State.STARTING, error)
+            except UnreachableError as error:
+                self._report(State.GONE, error)
+            except KeyRefusedError as error:
+                if not self._pair():
+                    self._report(State.REFUSED, error)
+            except (P3OError, OSError) as error:
+                self._report(State.REFUSED, error)
+        self._channel.close()
+
+    def _keep_up(self) -> None:
+        job, asked_at = self._job(), time.monotonic()
+        self._asked_at = asked_at
+        # Ask for the last point again: a run that resumes from a checkpoint drops its newest ones.
+        request = wire.Watch(job, self._status.run, max(len(self.curve) - 1, 0))
+        update = self._channel.ask(request, wire.Update, GONE_SECONDS)
+        self._asked_at, self._unanswered = None, False
+        if self._take_curve(update):
+            self.fresh_as_of = asked_at
+        if (pilot := self._pilot) and update.best not in ("", self._fetched):
+            pilot(self._channel.ask(wire.Fetch(job), wire.Weights, FETCH_SECONDS))
+            self._fetched = update.best
+        self._channel.listen(ASK_EVERY_SECONDS)
+
+    def _take_curve(self, update: wire.Update) -> bool:
+        """Take the update in, and say whether the curve is now whole."""
+        whole = len(update.metrics) < wire.METRICS_PER_REPLY
+        if update.status.run != self._status.run:
+            self.preview, self.curve, self.variant = None, update.metrics, update.variant
+        elif self.curve and update.metrics[:1] != self.curve[-1:]:
+            self.curve, whole = (), False
+        elif news := update.metrics[1 if self.curve else 0 :]:
+            self.curve += news
+        if update.status.state is State.BUSY:
+            self.preview = None
+        self._status = update.status
+        return whole
+
+    def _take_preview(self, preview: Preview) -> None:
+        if self.variant:
+            self.preview = preview
+            self.previews += 1
+
+    def _pair(self) -> bool:
+        if not self._invitation:
+            return False
+        guest = Channel(self._trainer.address, self._invitation.guest, self._stopping)
+        try:
+            request = wire.Pair(self._keys.public, socket.gethostname()[:200])
+            guest.ask(request, wire.Done, GONE_SECONDS)
+        except P3OError:
+            return False
+        finally:
+            guest.close()
+        return True
+
+    def _report(self, state: State, error: Exception) -> None:
+        self._asked_at, self._unanswered = None, True
+        self._status = replace(self._status, state=state, detail=str(error))
+        self._channel.close()
+        self._stopping.wait(0.05 if state is State.STARTING else 0.5)
