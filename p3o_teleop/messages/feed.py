@@ -63,7 +63,7 @@ class Status(Message, frozen=True):
 class Sight(Message, frozen=True):
     """What a policy made of the frame at its last decision."""
 
-    probabilities: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
+    probabilities: dict[str, float] = {}
     rgb: bytes = b""
 
     def __post_init__(self) -> None:
