@@ -90,16 +90,20 @@ class Episode:
         observation: Pixels = last[1][row]
         return observation
 
+    def picked(self, only: Iterable[str]) -> NDArray[np.bool_]:
+        """Shape (T,): frames with one of these tags or drivers' names, or all if none is given."""
+        wanted = [only] if isinstance(only, str) else list(only)
+        if not wanted or (self.driver_name and fold(self.driver_name) in map(fold, wanted)):
+            return np.ones(self.frames, bool)
+        return self.labels.tagged(wanted, self.frames)
+
     def usable(self, only: Iterable[str] = ()) -> NDArray[np.bool_]:
         """Shape (T,): the frames that may be imitated.
 
-        They are not bad, trimmed, deleted or driven by the agent. `only` narrows them to frames
-        that have one of these tags, or a driver with one of these names.
+        They are picked by `only`, and are not bad, trimmed, deleted or driven by the agent.
         """
-        usable: NDArray[np.bool_] = self.labels.kept(self.frames) & (self.drivers != "agent")
-        wanted = [only] if isinstance(only, str) else list(only)
-        if wanted and not (self.driver_name and fold(self.driver_name) in map(fold, wanted)):
-            usable &= self.labels.tagged(wanted, self.frames)
+        by_agent = self.array("drivers") == DRIVER_KINDS.index("agent")
+        usable: NDArray[np.bool_] = self.picked(only) & self.labels.kept(self.frames) & ~by_agent
         return usable
 
     def check(self) -> None:

@@ -160,6 +160,13 @@ class Draft:
         sync_folder(target.parent)
         return True
 
+    def withdraw_labels(self) -> None:
+        """Take back labels that `publish` wrote just before its process died."""
+        with suppress(DamagedError), store_lock(self.root):
+            info = codec.unseal(codec.group_attributes(read_file(self.path, METADATA)), Info)
+            if not (self.root / EPISODES / info.id).exists():
+                (self.root / labels_key(info.id)).unlink(missing_ok=True)
+
     def remove(self) -> None:
         self.journal.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)

@@ -26,6 +26,7 @@ def recover(root: Path) -> dict[str, str]:
             with suppress(Timeout), draft.lock.acquire(blocking=False):
                 if not (root / EPISODES / name).exists() and (lap := read_journal(draft.journal)):
                     _complete_observations(draft, lap).publish(draft)
+                draft.withdraw_labels()
                 draft.remove()
         except (OSError, DamagedError) as error:
             cause = error.strerror if isinstance(error, OSError) else f"its journal {error}"

@@ -10,6 +10,9 @@ from p3o_teleop.variants import Variant
 if TYPE_CHECKING:
     from p3o_teleop.envs.box2d import VariantCarRacing
 
+REWARD_TOLERANCE = 1e-4
+"""Other tools round rewards to float32."""
+
 
 def simulate(
     setup: Setup, actions: Actions, variant: Variant | None = None

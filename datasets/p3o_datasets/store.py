@@ -102,7 +102,7 @@ class Store(Sequence[Episode]):
     def add(self, episode: Episode) -> bool:
         """Check the episode and copy it in, durably. False if it was there already.
 
-        Newer labels are taken even then.
+        Even then, newer labels are taken, and a damaged copy is mended from this one.
         """
         root = self.writable()
         added = False
@@ -116,6 +116,8 @@ class Store(Sequence[Episode]):
                 added = draft.publish(episode.info, episode.labels)
             finally:
                 draft.remove()
+        else:
+            self._mend(episode)
         self.apply_labels(episode.id, episode.labels)
         return added
 
@@ -142,6 +144,26 @@ class Store(Sequence[Episode]):
                 f"unpack it with `p3o data merge FOLDER {self.path}`"
             )
         return self.root
+
+    def _mend(self, good: Episode) -> None:
+        root = self.writable()
+        try:
+            self._episode(folder.read_info(root, good.id), good.labels).check()
+        except DamagedError:
+            good.check()
+            place = root / EPISODES / good.id
+            for name in good.info.layouts():
+                (place / name).mkdir(exist_ok=True)
+            for key in good.info.chunk_keys():
+                write_atomically(place / key, good.read(key))
+            for key, data in folder.metadata_files(good.info).items():
+                write_atomically(place / key, data)
+        with folder.store_lock(root):
+            try:
+                folder.read_labels(root, good.id)
+            except DamagedError:
+                folder.write_labels(root, good.id, good.labels)
+        self.damaged.pop(good.id, None)
 
     def _change_labels(
         self, episode_id: str, change: Callable[[Labels], Labels]

@@ -1,0 +1,150 @@
+"""Commands that move episodes between stores and tools."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from p3o_datasets import exporting, importing
+from p3o_datasets.commands.inspection import count, printable, warn_of_damage
+from p3o_datasets.episode import Episode
+from p3o_datasets.schema import DriverKind
+from p3o_datasets.selection import find_episode, find_episodes, parse_span
+from p3o_datasets.store import create_store, open_store
+from p3o_teleop import console
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.variants import load_variant
+
+NOTES_SHOWN = 20
+
+
+def _report(document: dict[str, object], line: str, notes: list[str], json: bool) -> None:
+    notes = list(dict.fromkeys(notes))
+    for note in notes[:NOTES_SHOWN]:
+        console.say(printable(f"note: {note}"))
+    if len(notes) > NOTES_SHOWN:
+        console.say(f"and {len(notes) - NOTES_SHOWN} more notes, which --json lists")
+    console.report(document | {"notes": notes}, line, json=json)
+
+
+def _report_merged(merged: importing.Merged, store: Path, notes: list[str], json: bool) -> None:
+    line = f"{count(len(merged.added))} added to {store}, {len(merged.present)} there already"
+    document = {"added": merged.added, "present": merged.present, "damaged": merged.damaged}
+    _report(dict(document), line, [*notes, *merged.damaged.values()], json)
+    if merged.damaged:
+        raise P3OError(f"{count(len(merged.damaged), 'damaged episode')} could not be copied")
+
+
+def merge(store: Path, sources: tuple[Path, ...], /, json: bool = False) -> None:
+    """Copy other stores' episodes into a store. Of an episode's labels, the newer stand.
+
+    Args:
+        store: The store to add to. It is made if it is missing.
+        sources: Stores, as folders or zips. They are not changed.
+        json: Write one JSON document.
+    """
+    if not sources:
+        raise BadInputError(f"name the stores to copy from, as in `p3o data merge {store} a.zip`")
+    opened = [open_store(source) for source in sources]
+    _report_merged(importing.merge(create_store(store), opened), store, [], json)
+
+
+def import_laps(
+    paths: tuple[Path, ...],
+    /,
+    store: Path,
+    variant: str | None = None,
+    driver: DriverKind = "unknown",
+    name: str = "",
+    stride: int | None = None,
+    json: bool = False,
+) -> None:
+    """Import Minari datasets, npz files, and folders of observation_N.npy and action_N.npy.
+
+    Args:
+        paths: Files or folders. Folders are searched all the way down.
+        store: The store to add to. It is made if it is missing.
+        variant: The look of the frames: env1 for stock CarRacing. p3o's own exports know theirs.
+        driver: Who drove. Frames that an agent drove are not imitated.
+        name: The driver's name.
+        stride: 10 if only every tenth frame was kept. Default: as the files are numbered.
+        json: Write one JSON document.
+    """
+    if not paths:
+        raise BadInputError("name a file or folder to import")
+    if stride is not None and stride < 1:
+        raise BadInputError(f"--stride {stride} is too small; give 1 if every frame was kept")
+    facts = importing.Facts(load_variant(variant) if variant else None, driver, name, stride)
+    notes: list[str] = []
+    _report_merged(importing.import_laps(paths, store, facts, notes.append), store, notes, json)
+
+
+def export(
+    store: Path,
+    /,
+    format: exporting.Format,
+    out: Path,
+    episodes: tuple[str, ...] = (),
+    only: tuple[str, ...] = (),
+    usable: bool = False,
+    variant: str | None = None,
+    json: bool = False,
+) -> None:
+    """Export episodes losslessly. Nothing is ever overwritten.
+
+    Args:
+        store: A store's folder, or a zip of it.
+        format: "zip" is the store itself as one file, with its bin.
+        out: The file or folder to make.
+        episodes: Ids, their starts, or "last". Default: every episode.
+        only: Just the episodes with one of these tags or drivers' names.
+        usable: Just the frames that training would use, each run of them as an episode.
+        variant: Redraw the episodes in this look.
+        json: Write one JSON document.
+    """
+    opened, look = open_store(store), load_variant(variant) if variant else None
+    warn_of_damage(opened)
+    named = find_episodes(opened, episodes) or (opened.everything() if format == "zip" else opened)
+    chosen = [e for e in named if (e.usable(only) if usable else e.picked(only)).any()]
+    if not chosen:
+        raise BadInputError(f"{store} has no such episodes to export; see `p3o data list {store}`")
+    for each in chosen if look else []:
+        exporting.require_redrawable(each)
+    notes, written = [], []
+    if not usable and format != "zip" and not all(each.usable().all() for each in chosen):
+        notes.append('"usable" marks the frames that training would use; --usable keeps only those')
+
+    def prepared() -> Iterator[Episode]:
+        with console.progress_bar() as bar:
+            for each in bar.track(chosen, description="exporting"):
+                drawn = exporting.redraw(each, look) if look else each
+                for part in exporting.usable_parts(drawn, only) if usable else [drawn]:
+                    written.append(part.id)
+                    yield part
+
+    exporting.export(prepared(), format, out.expanduser(), notes.append)
+    line = f"{count(len(written))} exported to {out}"
+    _report({"out": out, "episodes": written}, line, notes, json)
+
+
+def gif(
+    store: Path,
+    episode: str,
+    /,
+    out: Path,
+    frames: str = ":",
+    variant: str | None = None,
+    json: bool = False,
+) -> None:
+    """Save an episode, or some of its frames, as a GIF at real speed.
+
+    Args:
+        store: A store's folder, or a zip of it.
+        episode: An id, the start of one, or "last".
+        out: The file to make.
+        frames: START:STOP.
+        variant: Redraw the episode in this look.
+        json: Write one JSON document.
+    """
+    found = find_episode(open_store(store), episode)
+    span, look = parse_span(frames, found.frames), load_variant(variant) if variant else None
+    exporting.export_gif(found, out.expanduser(), span, look)
+    console.report({"out": out}, f"saved {out}", json=json)

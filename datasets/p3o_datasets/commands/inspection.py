@@ -1,0 +1,119 @@
+"""Commands that say what a store holds."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from rich.cells import cell_len
+
+from p3o_datasets import verification
+from p3o_datasets.episode import Episode
+from p3o_datasets.store import Store, open_store
+from p3o_teleop import console
+from p3o_teleop.errors import P3OError
+
+_COLUMNS = ("id", "recorded", "variant", "driver", "seed", "frames", "score", "ending", "labels")
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing that a terminal would obey."""
+    return "".join(" " if each < " " or "\x7f" <= each <= "\x9f" else each for each in text)
+
+
+def count(number: int, noun: str = "episode") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def warn_of_damage(store: Store) -> None:
+    for cause in store.damaged.values():
+        console.say(f"left out: {cause}")
+
+
+def _document(episode: Episode) -> dict[str, Any]:
+    info = episode.info
+    plain = (
+        "id",
+        "frames",
+        "score",
+        "seed",
+        "driver",
+        "driver_name",
+        "ending",
+        "stride",
+        "started",
+    )
+    return {name: getattr(info, name) for name in plain} | {
+        "variant": info.variant.name,
+        "labels": episode.labels,
+    }
+
+
+def _row(episode: Episode) -> tuple[str, ...]:
+    return (
+        episode.short_id,
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(episode.info.started)),
+        printable(episode.variant.name),
+        printable(episode.driver_name) or episode.driver,
+        "-" if episode.seed is None else str(episode.seed),
+        str(episode.frames),
+        "-" if episode.score is None else f"{episode.score:.0f}",
+        episode.ending,
+        printable(episode.labels.summary()),
+    )
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    """Padded by hand, because a rich table takes a second to lay out a thousand rows."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    )
+
+
+def list_episodes(
+    store: Path, /, only: tuple[str, ...] = (), deleted: bool = False, json: bool = False
+) -> None:
+    """List a store's episodes, oldest first.
+
+    Args:
+        store: A store's folder, or a zip of it.
+        only: Just the episodes with one of these tags or drivers' names.
+        deleted: List the bin instead.
+        json: Write one JSON document.
+    """
+    opened = open_store(store)
+    warn_of_damage(opened)
+    episodes = [
+        each
+        for each in opened.everything()
+        if each.labels.deleted == deleted and each.picked(only).any()
+    ]
+    total = f"{count(len(episodes))}, {count(sum(each.frames for each in episodes), 'frame')}"
+    table = f"{_table([_COLUMNS, *map(_row, episodes)])}\n" if episodes else ""
+    document = {"episodes": list(map(_document, episodes)), "damaged": opened.damaged}
+    console.report(document, table + total, json=json)
+
+
+def verify(store: Path, /, quick: bool = False, repair: bool = False, json: bool = False) -> None:
+    """Check every checksum and length, and simulate each recorded episode again.
+
+    Args:
+        store: A store's folder, or a zip of it.
+        quick: Leave out the simulation, which takes a few seconds a lap.
+        repair: First write damaged Zarr metadata again, and empty any damaged labels.
+        json: Write one JSON document.
+    """
+    opened = open_store(store)
+    for line in verification.repair(opened) if repair else []:
+        console.say(line)
+    findings = verification.verify(opened, simulating=not quick)
+    counts = Counter(each.status for each in findings)
+    lines = [printable(each.detail) for each in findings if each.status != "ok"]
+    lines.append(f"{counts['ok']} ok, {counts['drifted']} drifted, {counts['damaged']} damaged")
+    console.report({"ok": not counts["damaged"], "episodes": findings}, "\n".join(lines), json=json)
+    if counts["damaged"]:
+        raise P3OError(f"{store} is damaged; merge a good copy into it, or try --repair")

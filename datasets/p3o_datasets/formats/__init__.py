@@ -1,0 +1,1 @@
+"""Other tools' formats. Each module reads `Found` laps, writes episodes, or does both."""
