@@ -101,10 +101,14 @@ class Minimap:
             self._canvas.line([(x - 3, y - 3), (x + 3, y + 3)], colour, 2)
             self._canvas.line([(x - 3, y + 3), (x + 3, y - 3)], colour, 2)
 
-    def car(self, pose: Pose, colour: Colour) -> None:
-        """An arrow at the car, held at the edge of the box if the car has left it."""
+    def position(self, pose: Pose) -> Point:
+        """Where a car is, or the edge of the box if the car has left it."""
         room = self._box.inflate(-10, -10)
-        centre = np.clip(self.place((pose.x, pose.y)), room.topleft, room.bottomright)
+        x, y = np.clip(self.place((pose.x, pose.y)), room.topleft, room.bottomright)
+        return x, y
+
+    def car(self, pose: Pose, colour: Colour) -> None:
+        centre = np.array(self.position(pose))
         angles = pose.angle + np.array([0, 2.5, np.pi, -2.5])
         spokes = np.array([[8], [7], [2], [7]]) * -np.column_stack([np.sin(angles), np.cos(angles)])
         self._canvas.polygon(centre + 1.4 * spokes, theme.PANEL)

@@ -33,6 +33,16 @@ class Window:
         scale = min(desktop_width / theme.WIDTH, desktop_height / theme.HEIGHT, 1)
         pygame.display.set_caption(title)
         pygame.display.set_mode((theme.WIDTH * scale, theme.HEIGHT * scale), pygame.RESIZABLE)
+        self.announce("Starting…")
+
+    def announce(self, text: str) -> None:
+        """Show one line while the program is busy. Events stay in the queue."""
+        pygame.event.pump()
+        canvas, (x, y) = self.canvas(), (theme.WIDTH / 2, theme.HEIGHT / 2)
+        canvas.clear()
+        canvas.text("P³O", (x, y - 40), 56, theme.ACCENT, bold=True, anchor="center")
+        canvas.text(text, (x, y + 24), 16, theme.MUTED, anchor="center")
+        self.show()
 
     def canvas(self) -> Canvas:
         """A canvas at the window's present size. Take a new one for each picture."""

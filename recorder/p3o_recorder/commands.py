@@ -1,0 +1,62 @@
+"""`p3o drive`, `p3o watch` and `p3o demo`. Each opens its window before it loads the engines."""
+
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
+from p3o_recorder.stopping import Stop
+from p3o_recorder.window import Window, has_display
+from p3o_teleop import console
+from p3o_teleop.variants import load_variant
+
+
+def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
+    """Drive laps, record them, and watch the agent learn from them."""
+    options.check()
+    variant = None if options.variant is None else load_variant(options.variant)
+    with Stop() as stop:
+        mend = "use a desktop, or record with --driver scripted --headless"
+        window = None if options.headless else Window("p3o drive", mend)
+        from p3o_recorder.launch import run_drive
+
+        report = run_drive(options, variant, window, stop)
+    lines = [f"Kept {report.episodes} episode{'s' * (report.episodes != 1)} in {options.store}"]
+    if report.run:
+        lines.append(f"The run is {report.run}")
+    console.report(report, "\n".join(lines), json=options.json)
+
+
+def watch(target: str | None = None, /) -> None:
+    """Watch the agent drive beside the unprompted source, with its learning curve.
+
+    Args:
+        target: A run's folder, or the HOST:PORT of a `p3o serve`. By default, your own running
+            trainer, or else the newest run.
+    """
+    from p3o_recorder.launch import run_watch
+
+    with Stop() as stop:
+        run_watch(target, stop)
+
+
+def demo(
+    variant: str = DEFAULT_VARIANT,
+    out: Path | None = None,
+    headless: bool = False,
+    json: bool = False,
+) -> None:
+    """See the whole loop: the scripted driver drives one lap, and the agent learns the variant.
+
+    Args:
+        variant: A built-in name or a TOML file.
+        out: The folder for the store, the run, a GIF and a curve. Nothing in it is overwritten.
+        headless: Open no window, as when there is no display.
+        json: Print the result as JSON.
+    """
+    from p3o_recorder.demo import run_demo
+
+    with Stop() as stop:
+        report = run_demo(variant, out, stop, seen=not headless and has_display())
+    console.report(report, report.summary(), json=json)

@@ -1,0 +1,1 @@
+"""Keyboards, pads, wheels and pedals."""

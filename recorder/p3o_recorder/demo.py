@@ -1,0 +1,203 @@
+"""`p3o demo`: one scripted lap through a real store and a real trainer, scored before and after."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+import msgspec
+import pygame
+from msgspec import Struct
+from pygame import FRect
+
+from p3o_recorder import theme
+from p3o_recorder.canvas import Canvas
+from p3o_recorder.cockpit import Cockpit, View
+from p3o_recorder.controls.devices import Controls
+from p3o_recorder.launch import open_shell
+from p3o_recorder.link import Link, open_link
+from p3o_recorder.options import DriveOptions
+from p3o_recorder.outing import Outing
+from p3o_recorder.pacing import Pacer
+from p3o_recorder.reel import Reel, save_reel, shots_of
+from p3o_recorder.stopping import Stop
+from p3o_recorder.views.chrome import Line, good_news
+from p3o_recorder.views.curve import draw_curve, summarise
+from p3o_recorder.window import Window
+from p3o_teleop import console
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.files import DATA_HOME
+from p3o_teleop.variants import load_variant
+
+TRACKS = 5
+GOOD_SCORE = 880
+"""On the fast engine. Training stops here, or after its seconds."""
+TRAINING_SECONDS = 45
+ENCORE_SECONDS = 8
+"""How long the window shows the result, if nobody has touched it."""
+
+
+class DemoReport(Struct, frozen=True):
+    store: Path
+    run: Path
+    score_before: float
+    score_after: float
+    previews: int
+    gif: Path
+    curve: Path
+
+    def summary(self) -> str:
+        return (
+            f"{_outcome(self.score_before, self.score_after)}\n"
+            f"store  {self.store}\nrun    {self.run}\nGIF    {self.gif}\ncurve  {self.curve}\n"
+            "Now teach it yourself: p3o drive"
+        )
+
+
+class _Evaluation(Struct):
+    mean: float
+
+
+def _outcome(before: float, after: float) -> str:
+    return (
+        f"One lap took the agent from {before:.0f} to {after:.0f} "
+        f"(Gymnasium's engine, mean of {TRACKS} unseen tracks)."
+    )
+
+
+def _score(policy: str, variant: str) -> float:
+    """In another process, because the recorder never imports torch."""
+    command = [sys.executable, "-m", "p3o_teleop", "eval", policy, f"--variant={variant}"]
+    done = subprocess.run([*command, f"--tracks={TRACKS}", "--json"], capture_output=True)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise P3OError(f"could not score {policy}: {cause}")
+    return msgspec.json.decode(done.stdout, type=_Evaluation).mean
+
+
+def fresh_folder(out: Path | None) -> Path:
+    """`out` if it is missing or empty, and otherwise a new folder inside it."""
+    if out and out.is_file():
+        raise BadInputError(f"--out {out} is a file; give a folder")
+    if out and not any(out.glob("*")):
+        return out
+    folders = ((out or DATA_HOME) / f"demo-{number}" for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+class Demo:
+    """Call `tick` 50 times a second, until it has a `report`."""
+
+    def __init__(self, outing: Outing, link: Link, folder: Path, pool: ThreadPoolExecutor) -> None:
+        self._outing, self._link, self._folder, self._pool = outing, link, folder, pool
+        self._variant = str(outing.options.variant)
+        self._reel = Reel()
+        self._before = pool.submit(_score, "source", self._variant)
+        self._after: Future[float] | None = None
+        self._report: Future[DemoReport] | None = None
+
+    @property
+    def report(self) -> DemoReport | None:
+        return self._report.result() if self._report and self._report.done() else None
+
+    @property
+    def step(self) -> str:
+        if self._after:
+            return f"Scoring the agent on {TRACKS} unseen tracks, on Gymnasium's engine"
+        return "Training on that lap" if self._outing.driven else "The scripted driver drives a lap"
+
+    def tick(self) -> None:
+        link = self._link
+        if self._after is None:
+            self._outing.require_trainer()
+            if self._outing.driven and (self._outing.trained or self._has_learned()):
+                link.pause()
+                self._after = self._pool.submit(_score, link.status.run, self._variant)
+        elif self._report is None:
+            if link.preview:
+                self._reel.add(*shots_of(link.preview))
+            if self._after.done() and self._reel.full:
+                self._report = self._pool.submit(self._write_up, self._after.result())
+
+    def _has_learned(self) -> bool:
+        summary = summarise(self._link.curve)
+        return bool(summary.stages) and (summary.best or 0) >= GOOD_SCORE
+
+    def _write_up(self, after: float) -> DemoReport:
+        link, gif, curve = self._link, self._folder / "agent.gif", self._folder / "curve.png"
+        save_reel(gif, self._outing.session.env.variant, list(self._reel.rows))
+        before, run = self._before.result(), Path(link.status.run)
+        return DemoReport(self._outing.options.store, run, before, after, link.previews, gif, curve)
+
+
+def _save_curve(path: Path, link: Link) -> None:
+    canvas = Canvas(pygame.Surface((theme.WIDTH, theme.HEIGHT)))
+    canvas.clear()
+    box = FRect(0, 0, theme.WIDTH, theme.HEIGHT).inflate(-2 * theme.MARGIN, -2 * theme.MARGIN)
+    draw_curve(canvas, box, link.curve, link.status.lap_score)
+    pygame.image.save(canvas.surface, path)
+
+
+class _DemoCockpit(Cockpit):
+    """Turns to the agent after the lap, and closes by itself unless somebody has joined in."""
+
+    def __init__(self, outing: Outing, controls: Controls, demo: Demo) -> None:
+        super().__init__(outing, controls)
+        self._demo = demo
+        self._turned = False
+        self._closes_at: float | None = None
+
+    def tick(self) -> None:
+        super().tick()
+        self._demo.tick()
+        if self._outing.driven and not self._turned:
+            self._turned = True
+            self.show(View.WATCH)
+            self._stand_in = None
+        if self._demo.report and self._closes_at is None:
+            self._closes_at = time.monotonic() + ENCORE_SECONDS
+        ended = self._closes_at is not None and time.monotonic() > self._closes_at
+        self.done = ended and not self._controls.touched
+
+    def commentary(self, link: Link) -> Line:
+        if report := self._demo.report:
+            return good_news(_outcome(report.score_before, report.score_after))
+        scoring = self._demo.step.startswith("Scoring")
+        return Line(f"{self._demo.step}…") if scoring else super().commentary(link)
+
+
+def _run_unseen(outing: Outing, demo: Demo, stop: Stop) -> None:
+    console.say(f"{demo.step}…")
+    outing.run_unseen(Pacer(paced=False), stop)
+    pacer, told = Pacer(), ""
+    while not (demo.report or stop.requested):
+        if told != demo.step:
+            console.say(f"{(told := demo.step)}…")
+        pacer.wait()
+        outing.tick(None)
+        demo.tick()
+
+
+def run_demo(variant_name: str, out: Path | None, stop: Stop, *, seen: bool) -> DemoReport:
+    variant, folder = load_variant(variant_name), fresh_folder(out)
+    options = DriveOptions(
+        variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=TRAINING_SECONDS
+    )
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+        link = stack.enter_context(open_link("embedded", folder))
+        window = stack.enter_context(Window("p3o demo", "add --headless")) if seen else None
+        shell = open_shell(window, stop, options) if window else None
+        outing = stack.enter_context(Outing(options, variant, link))
+        demo = Demo(outing, link, folder, pool)
+        if shell:
+            shell.run(_DemoCockpit(outing, shell.controls, demo))
+        else:
+            _run_unseen(outing, demo, stop)
+    if demo.report is None:
+        raise P3OError(f"the demo was stopped before its end; what it recorded is in {folder}")
+    _save_curve(demo.report.curve, link)
+    return demo.report

@@ -1,0 +1,101 @@
+"""Puts the parts together for each command, and takes them apart in the right order."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec import Struct
+
+from p3o_recorder.cockpit import Cockpit
+from p3o_recorder.controls.devices import Controls
+from p3o_recorder.controls.profiles import Profile
+from p3o_recorder.link import open_link, open_watch
+from p3o_recorder.notices import Notices
+from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
+from p3o_recorder.outing import Outing
+from p3o_recorder.pacing import Pacer
+from p3o_recorder.picker import Picker
+from p3o_recorder.reel import Shot
+from p3o_recorder.shell import Shell
+from p3o_recorder.stopping import Stop
+from p3o_recorder.watcher import Watcher
+from p3o_recorder.window import Window
+from p3o_teleop.envs.box2d import VariantCarRacing
+from p3o_teleop.sim.scene import Scene
+from p3o_teleop.variants import Variant, load_variant
+
+COMPILING = "Compiling the simulator. This happens only once, and takes about 20 seconds."
+
+
+class DriveReport(Struct, frozen=True):
+    store: Path
+    episodes: int = 0
+    """How many were kept."""
+    episode_ids: tuple[str, ...] = ()
+    ticks: int = 0
+    """Those on which a frame was recorded."""
+    late_ticks: int = 0
+    tick_ms_p99: float = 0.0
+    skipped_pictures: int = 0
+    previews: int = 0
+    run: str | None = None
+
+
+def _compile() -> None:
+    env = VariantCarRacing()
+    env.reset(seed=0)
+    Shot(0, 0, 0, env.pose, env.pose).draw(Scene(env.variant))
+
+
+def open_shell(window: Window, stop: Stop, options: DriveOptions) -> Shell:
+    """Load every kernel that a tick will need, with the window alive meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(_compile)
+        wait([compiling], timeout=1.5)
+        while wait([compiling], timeout=0.1).not_done:
+            window.announce(COMPILING)
+        compiling.result()
+    profile = Profile(options.dead_zone, options.curve)
+    return Shell(window, Controls(Notices(), profile, gentle=options.throttle == "gentle"), stop)
+
+
+def run_drive(
+    options: DriveOptions, variant: Variant | None, window: Window | None, stop: Stop
+) -> DriveReport:
+    with ExitStack() as stack:
+        link = None
+        if options.trainer != "none":
+            link = stack.enter_context(open_link(options.trainer, options.workspace))
+        shell = open_shell(stack.enter_context(window), stop, options) if window else None
+        if shell and not variant:
+            picker = Picker(shell.controls.notices, DEFAULT_VARIANT)
+            shell.run(picker)
+            variant = picker.choice
+        if stop.requested:
+            return DriveReport(options.store)
+        variant = variant or load_variant(DEFAULT_VARIANT)
+        outing = stack.enter_context(Outing(options, variant, link))
+        if shell:
+            shell.run(Cockpit(outing, shell.controls))
+        else:
+            outing.run_unseen(pacer := Pacer(paced=options.realtime), stop)
+            outing.await_trainer(stop)
+    pacer = shell.pacer if shell else pacer
+    return DriveReport(
+        options.store,
+        len(outing.session.kept),
+        tuple(lap.id for lap in outing.session.kept),
+        pacer.ticks,
+        pacer.late_ticks,
+        pacer.tick_ms_p99,
+        shell.skipped_pictures if shell else 0,
+        link.previews if link else 0,
+        link.status.run or None if link else None,
+    )
+
+
+def run_watch(target: str | None, stop: Stop) -> None:
+    mend = "use a desktop, or score the run with `p3o eval`"
+    with open_watch(target) as link, Window("p3o watch", mend) as window:
+        shell = open_shell(window, stop, DriveOptions())
+        shell.run(Watcher(link, shell.controls.notices))

@@ -1,0 +1,81 @@
+"""The options of `p3o drive`, and the checks that come before anything is touched."""
+
+from pathlib import Path
+from typing import Literal
+from unicodedata import category
+
+from msgspec import Struct
+
+from p3o_datasets import require_room_for_store
+from p3o_datasets.schema import NAME_LIMIT
+from p3o_teleop import seeds
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import DATA_HOME
+
+DEFAULT_VARIANT = "env6"
+"""One in which the source policy fails."""
+_RANGES = {
+    "laps": (1, 1_000_000),
+    "seed": (0, seeds.DRIVING[-1]),
+    "seconds": (0.1, 1_000_000_000),
+    "dead_zone": (0.01, 0.9),
+    "curve": (0.2, 5),
+}
+
+
+class DriveOptions(Struct, frozen=True):
+    variant: str | None = None
+    """A built-in name or a TOML file. Without it, you choose in the window."""
+    store: Path = DATA_HOME / "store"
+    """The folder that the laps go into."""
+    trainer: str = "embedded"
+    """embedded, none, or the HOST:PORT of a `p3o serve`."""
+    driver: Literal["human", "scripted"] = "human"
+    """Who drives. Any driving control takes the wheel from the scripted driver."""
+    name: str = ""
+    """The driver's name, which is stored with each episode."""
+    laps: int | None = None
+    """Stop after keeping this many. With --headless the default is 1."""
+    seed: int | None = None
+    """The first track, random by default. Below 1,000,000 it counts from there."""
+    method: str | None = None
+    """How to train: p3o-repaint (the default), p3o, bc, ..."""
+    seconds: float | None = None
+    """Train for this long. With --laps or --headless, wait for that before stopping."""
+    only: tuple[str, ...] = ()
+    """Train only on episodes with these tags or drivers' names."""
+    workspace: Path = DATA_HOME
+    """Where the embedded trainer keeps its runs."""
+    throttle: Literal["gentle", "full"] = "gentle"
+    """Gentle holds the car to a speed at which most corners need no brake."""
+    dead_zone: float = 0.12
+    """The share of a stick's or trigger's travel that does nothing."""
+    curve: float = 1.6
+    """Steering is the stick's travel to this power."""
+    analog: bool = False
+    """The scripted driver moves a stick instead of tapping keys."""
+    headless: bool = False
+    """No window, and as fast as the machine can go. For the scripted driver only."""
+    realtime: bool = False
+    """With --headless, keep to 50 frames a second."""
+    json: bool = False
+    """Print the result as JSON."""
+
+    def check(self) -> None:
+        for field, (low, high) in _RANGES.items():
+            value = getattr(self, field)
+            if value is not None and not low <= value <= high:
+                option = field.replace("_", "-")
+                raise BadInputError(f"--{option} is {value}; give one from {low:,} to {high:,}")
+        for text in (self.name, self.method or "", *self.only):
+            if len(text) > NAME_LIMIT or any(category(each) in ("Cc", "Cs") for each in text):
+                raise BadInputError(
+                    f"{text[:20]!r} is not a name; give at most {NAME_LIMIT} printable characters"
+                )
+        if self.headless and self.driver == "human":
+            raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
+        if self.trainer == "none" and (self.method or self.seconds or self.only):
+            raise BadInputError(
+                "--method, --seconds and --only need a trainer; drop --trainer none"
+            )
+        require_room_for_store(self.store)

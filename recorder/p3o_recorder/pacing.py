@@ -1,0 +1,51 @@
+"""Holds a loop to 50 ticks a second, and measures how well it did."""
+
+import time
+
+import numpy as np
+
+from p3o_teleop.observation import FPS
+
+PERIOD = 1 / FPS
+LATE_SECONDS = 0.005
+STALL_SECONDS = 0.1
+"""After a longer stall the loop carries on from now: catching up would fast-forward the car."""
+_BIN_SECONDS, _BINS = 1e-5, 100_000
+
+
+class Pacer:
+    """Deadlines are absolute, so lateness never adds up. Unless `paced`, it only counts ticks."""
+
+    def __init__(self, *, paced: bool = True) -> None:
+        self._paced = paced
+        self._deadline: float | None = None
+        self._lateness = np.zeros(_BINS, np.uint32)
+        """A histogram, which stays the same size however long the window is open."""
+        self.ticks = 0
+        self.late_ticks = 0
+
+    def wait(self, *, count: bool = True) -> None:
+        """Sleep until the next tick is due. `count` is whether that tick goes into the figures."""
+        now = time.perf_counter()
+        if self._deadline is None or not self._paced:
+            self._deadline = now
+        if now < self._deadline:
+            time.sleep(self._deadline - now)
+            now = time.perf_counter()
+        late = max(now - self._deadline, 0)
+        self._deadline = (now if late > STALL_SECONDS else self._deadline) + PERIOD
+        if count:
+            self.ticks += 1
+            self.late_ticks += late > LATE_SECONDS
+            self._lateness[min(int(late / _BIN_SECONDS), _BINS - 1)] += 1
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the next tick is due."""
+        return PERIOD if self._deadline is None else self._deadline - time.perf_counter()
+
+    @property
+    def tick_ms_p99(self) -> float:
+        """99% of ticks started within this many milliseconds of their deadline."""
+        bins = int(np.searchsorted(self._lateness.cumsum(), 0.99 * self.ticks))
+        return round(1000 * bins * _BIN_SECONDS, 2)

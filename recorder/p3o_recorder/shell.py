@@ -1,0 +1,168 @@
+"""The window's loop, with what every screen has: key hints, the menu and the controller wizard."""
+
+import gc
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from p3o_recorder.canvas import Canvas, Point
+from p3o_recorder.controls.devices import Controls
+from p3o_recorder.controls.intents import Intent
+from p3o_recorder.controls.pad import Pad
+from p3o_recorder.controls.wizard import Wizard
+from p3o_recorder.pacing import Pacer
+from p3o_recorder.stopping import Stop
+from p3o_recorder.views import chrome, dialogs
+from p3o_recorder.window import Window
+
+
+class Offer(NamedTuple):
+    """Something that can be done just now."""
+
+    purpose: str
+    """What the menu says of it. If empty, the menu leaves it out."""
+    do: Callable[[], object]
+    hint: str = ""
+    """A word or two for the row of key hints."""
+
+
+class Screen:
+    done = False
+
+    @property
+    def recording(self) -> bool:
+        return False
+
+    def offers(self) -> dict[Intent, Offer]:
+        return {}
+
+    def click(self, point: Point) -> None:
+        """The mouse was clicked here."""
+
+    def tick(self) -> None:
+        """Move on by a fiftieth of a second."""
+
+    def interrupt(self) -> None:
+        """The person is about to attend to something else."""
+
+    def draw(self, canvas: Canvas) -> None:
+        raise NotImplementedError
+
+
+class Shell:
+    def __init__(self, window: Window, controls: Controls, stop: Stop) -> None:
+        self._window, self.controls, self._stop = window, controls, stop
+        self.pacer = Pacer()
+        self.skipped_pictures = 0
+        """Recorded frames that were not shown, because the next one was due."""
+        self._menu_row: int | None = None
+        self._setting_up: tuple[Pad, Wizard] | None = None
+
+    def run(self, screen: Screen) -> None:
+        """Show the screen until it is done or the person quits."""
+        # A tick may wait neither for a full collection nor 5 ms for another thread's turn.
+        gc.freeze()
+        sys.setswitchinterval(0.0005)
+        self._screen = screen
+        self._draw()
+        while not (screen.done or self._stop.requested):
+            recording = screen.recording
+            self.pacer.wait(count=recording)
+            self._take_input()
+            screen.tick()
+            if self.pacer.seconds_left > 0 or not recording:
+                self._draw()
+            else:
+                self.skipped_pictures += 1
+
+    def _offers(self) -> dict[Intent, Offer]:
+        offers = self._screen.offers()
+        if pad := self.controls.pad_to_set_up():
+            offers[Intent.SET_UP_CONTROLLER] = Offer(
+                f"Set up {pad.name}", lambda: self._set_up(pad)
+            )
+        offers.setdefault(Intent.BACK, Offer("Quit", self._quit))
+        return offers | {Intent.MENU: Offer("", self._open_menu, "all keys")}
+
+    def _menu(self) -> list[tuple[Intent, Offer]]:
+        return [(intent, offer) for intent, offer in self._offers().items() if offer.purpose]
+
+    def _take_input(self) -> None:
+        for intent in self.controls.poll():
+            if intent is Intent.QUIT:
+                self._quit()
+            elif self._setting_up:
+                self._steer_wizard(intent, *self._setting_up)
+            elif self._menu_row is not None:
+                self._steer_menu(intent, self._menu_row)
+            elif offer := self._offers().get(intent):
+                offer.do()
+        if self._setting_up:
+            self._advance_wizard(*self._setting_up)
+        elif self.controls.unknown and not self._screen.recording:
+            self._set_up(self.controls.unknown.pop())
+        elif self.controls.click:
+            self._click(self._window.canvas().to_layout(self.controls.click))
+
+    def _click(self, point: Point) -> None:
+        if self._menu_row is None:
+            self._screen.click(point)
+            return
+        self._menu_row, menu = None, self._menu()
+        for box, (_, offer) in zip(dialogs.menu_rows(len(menu)), menu, strict=True):
+            if box.collidepoint(point):
+                offer.do()
+
+    def _quit(self) -> None:
+        self._stop.requested = True
+
+    def _open_menu(self) -> None:
+        self._screen.interrupt()
+        self._menu_row = 0
+
+    def _steer_menu(self, intent: Intent, row: int) -> None:
+        menu = self._menu()
+        if intent in (Intent.UP, Intent.LEFT, Intent.DOWN, Intent.RIGHT):
+            self._menu_row = (row + (-1 if intent in (Intent.UP, Intent.LEFT) else 1)) % len(menu)
+            return
+        self._menu_row = None
+        if intent is Intent.CONFIRM:
+            menu[row % len(menu)][1].do()
+        elif intent not in (Intent.BACK, Intent.DISCARD) and intent in dict(menu):
+            dict(menu)[intent].do()
+
+    def _set_up(self, pad: Pad) -> None:
+        self._screen.interrupt()
+        self._menu_row = None
+        self._setting_up = pad, Wizard()
+
+    def _steer_wizard(self, intent: Intent, pad: Pad, wizard: Wizard) -> None:
+        if intent is Intent.BACK:
+            self._setting_up = None
+            if not pad.profile.bindings:
+                self.controls.bind(pad, {})
+        elif intent is Intent.CONFIRM and not (self.controls.using_pad or wizard.done):
+            wizard.skip()
+
+    def _advance_wizard(self, pad: Pad, wizard: Wizard) -> None:
+        if pad.id not in self.controls.pads:
+            self._setting_up = None
+        elif wizard.done:
+            self._setting_up = None
+            self.controls.bind(pad, wizard.bindings)
+        else:
+            wizard.update(pad.readings)
+
+    def _draw(self) -> None:
+        canvas, label = self._window.canvas(), self.controls.label
+        canvas.clear()
+        if self._setting_up:
+            dialogs.draw_wizard(canvas, *self._setting_up)
+        elif self._menu_row is not None:
+            rows = [(intent, offer.purpose) for intent, offer in self._menu()]
+            dialogs.draw_menu(canvas, rows, self._menu_row, label)
+        else:
+            self._screen.draw(canvas)
+            offers = self._offers().items()
+            chrome.draw_footer(canvas, [(label(i), each.hint) for i, each in offers if each.hint])
+        self._window.show()

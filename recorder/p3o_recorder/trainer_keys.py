@@ -1,0 +1,47 @@
+"""Pausing, restarting and redirecting the trainer from the window."""
+
+import time
+
+from p3o_recorder.controls.intents import Intent
+from p3o_recorder.link import Link
+from p3o_recorder.notices import Notices
+from p3o_recorder.shell import Offer
+from p3o_teleop.messages import State
+
+CONFIRM_SECONDS = 8
+
+
+class TrainerKeys:
+    def __init__(self, link: Link, notices: Notices) -> None:
+        self._link, self._notices = link, notices
+        self._restart_asked = -float("inf")
+
+    def offers(self, *, hinted: bool) -> dict[Intent, Offer]:
+        link, status = self._link, self._link.status
+        if not status.method:
+            return {}
+        paused = status.state is State.PAUSED
+        verb, toggle = ("Resume", link.resume) if paused else ("Pause", link.pause)
+        offers = {
+            Intent.PAUSE_TRAINING: Offer(f"{verb} training", toggle, f"{verb.lower()} training"),
+            Intent.RESTART_TRAINING: Offer("Restart training", self._restart, "restart"),
+        }
+        if status.method in status.methods:
+            method = status.methods[(status.methods.index(status.method) + 1) % len(status.methods)]
+            offers[Intent.NEXT_METHOD] = Offer(
+                f"Switch the method to {method}", lambda: self._switch(method), "next method"
+            )
+        return offers if hinted else {key: each._replace(hint="") for key, each in offers.items()}
+
+    def _restart(self) -> None:
+        if time.monotonic() - self._restart_asked > CONFIRM_SECONDS:
+            self._restart_asked = time.monotonic()
+            self._notices.warn("Ask once more to restart training from nothing. The laps are kept.")
+        else:
+            self._restart_asked = -float("inf")
+            self._link.restart()
+            self._notices.tell("Training starts again in a new run. The old run stays on disk.")
+
+    def _switch(self, method: str) -> None:
+        self._link.switch_method(method)
+        self._notices.tell(f"Switching to {method}. Each method keeps its own run.")
