@@ -15,6 +15,8 @@ from p3o_teleop.variants import Colour
 
 Point = tuple[float, float]
 Anchor = Literal["midleft", "center", "midright"]
+_LEAST_SCALE = 0.25
+"""A smaller window is cropped, as SDL cannot draw type much smaller than this makes it."""
 
 
 class Canvas:
@@ -23,7 +25,7 @@ class Canvas:
     def __init__(self, surface: Surface) -> None:
         self.surface = surface
         width, height = surface.get_size()
-        self.scale = max(min(width / theme.WIDTH, height / theme.HEIGHT), 0.1)
+        self.scale = max(min(width / theme.WIDTH, height / theme.HEIGHT), _LEAST_SCALE)
         self._left = (width - theme.WIDTH * self.scale) / 2
         self._top = (height - theme.HEIGHT * self.scale) / 2
 

@@ -15,7 +15,7 @@ from p3o_recorder.shell import Offer, Screen
 from p3o_recorder.trainer_keys import TrainerKeys
 from p3o_recorder.views import chrome, coach, comparison, driving
 from p3o_recorder.watcher import GifMaker
-from p3o_teleop.observation import FPS
+from p3o_teleop.observation import FPS, ZOOM_IN_FRAMES
 
 SETTLE_TICKS = FPS
 """After a lap, keys that were meant for its last corner must not start the next."""
@@ -81,9 +81,9 @@ class Cockpit(Screen):
         self._session.pause()
 
     def tick(self) -> None:
-        session, last = self._session, self._session.last
+        session = self._session
         self._outing.tick(self._controls.action(session.env.pose.speed))
-        self._settle = SETTLE_TICKS if session.last is not last else max(self._settle - 1, 0)
+        self._settle = SETTLE_TICKS if session.frames else max(self._settle - 1, 0)
         if self.view is not View.WATCH:
             self._gifs.reel.add(self._shot())
         elif self._link and (preview := self._link.preview):
@@ -112,7 +112,9 @@ class Cockpit(Screen):
 
     def _shot(self) -> Shot:
         env = self._session.env
-        return Shot(self._session.seed, env.look_seed, env.frame, env.pose)
+        # The first frame is too far out to show the car, or what the variant looks like.
+        frame = ZOOM_IN_FRAMES if self._session.phase is Phase.READY else env.frame
+        return Shot(self._session.seed, env.look_seed, frame, env.pose)
 
     def _watching_offers(self) -> dict[Intent, Offer]:
         return dict.fromkeys(DIRECTIONS, Offer("", partial(self.show, View.CORRECT)))
@@ -126,7 +128,7 @@ class Cockpit(Screen):
             if session.driver != "scripted":
                 offers[Intent.LOST_CONTROL] = Offer("", session.pause)
         else:
-            if not self._settle:
+            if begun or not self._settle:
                 offers = dict.fromkeys(DIRECTIONS, Offer("", self._start))
             offers[Intent.PAUSE] = Offer("Carry on" * begun, self._start, "carry on" * begun)
             offers[Intent.CONFIRM] = Offer("Start the lap", self._start, "start")

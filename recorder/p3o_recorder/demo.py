@@ -70,7 +70,7 @@ def _outcome(before: float, after: float) -> str:
 
 def _score(policy: str, variant: str) -> float:
     """In another process, because the recorder never imports torch."""
-    command = [sys.executable, "-m", "p3o_teleop", "eval", policy, f"--variant={variant}"]
+    command = [sys.executable, "-P", "-m", "p3o_teleop", "eval", policy, f"--variant={variant}"]
     done = subprocess.run([*command, f"--tracks={TRACKS}", "--json"], capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -48,6 +48,7 @@ class Outing(ExitStack):
         self.session = Session(env, self._writer, first_track(options.seed), options.name)
         if options.driver == "scripted":
             self.session.hand_to(Scripted(analog=options.analog))
+            self.session.start(countdown=False)
         if link:
             plan = Plan(options.method, seconds=options.seconds, only=options.only)
             link.teach(store.path, variant, plan)
@@ -60,9 +61,9 @@ class Outing(ExitStack):
 
     def tick(self, person: Actions | None) -> None:
         session = self.session
+        session.tick(person)
         if session.phase is Phase.READY and session.driver == "scripted" and not self.driven:
             session.start(countdown=False)
-        session.tick(person)
         self._announce()
 
     def run_unseen(self, pacer: Pacer, stop: Stop) -> None:

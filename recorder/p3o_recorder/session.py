@@ -73,6 +73,7 @@ class Session:
 
     def tick(self, person: Actions | None) -> None:
         """`person` is what their controls ask for, or None if they touch nothing."""
+        self.action = COAST if person is None else person
         if self.phase is Phase.COUNTDOWN:
             self._ticks_left -= 1
             if not self._ticks_left:
@@ -144,7 +145,7 @@ class Session:
         if self.autopilot and not self._hold:
             self.action, self.driver = self.autopilot.act(self.env), self.autopilot.kind
         else:
-            self.action, self.driver = COAST if person is None else person, "human"
+            self.driver = "human"
             self._corrected_frames += self.autopilot is not None
         self.taught_frames += self.driver != "agent"
 

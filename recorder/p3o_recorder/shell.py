@@ -63,17 +63,35 @@ class Shell:
         # A tick may wait neither for a full collection nor 5 ms for another thread's turn.
         gc.freeze()
         sys.setswitchinterval(0.0005)
-        self._screen = screen
-        self._draw()
+        self.draw(screen)
         while not (screen.done or self._stop.requested):
             recording = screen.recording
             self.pacer.wait(count=recording)
-            self._take_input()
-            screen.tick()
+            self.tick(screen)
             if self.pacer.seconds_left > 0 or not recording:
-                self._draw()
+                self.draw(screen)
             else:
                 self.skipped_pictures += 1
+
+    def tick(self, screen: Screen) -> None:
+        self._screen = screen
+        self._take_input()
+        screen.tick()
+
+    def draw(self, screen: Screen) -> None:
+        self._screen = screen
+        canvas, label = self._window.canvas(), self.controls.label
+        canvas.clear()
+        if self._setting_up:
+            dialogs.draw_wizard(canvas, *self._setting_up)
+        elif self._menu_row is not None:
+            rows = [(intent, offer.purpose) for intent, offer in self._menu()]
+            dialogs.draw_menu(canvas, rows, self._menu_row, label)
+        else:
+            screen.draw(canvas)
+            offers = self._offers().items()
+            chrome.draw_footer(canvas, [(label(i), each.hint) for i, each in offers if each.hint])
+        self._window.show()
 
     def _offers(self) -> dict[Intent, Offer]:
         offers = self._screen.offers()
@@ -152,17 +170,3 @@ class Shell:
             self.controls.bind(pad, wizard.bindings)
         else:
             wizard.update(pad.readings)
-
-    def _draw(self) -> None:
-        canvas, label = self._window.canvas(), self.controls.label
-        canvas.clear()
-        if self._setting_up:
-            dialogs.draw_wizard(canvas, *self._setting_up)
-        elif self._menu_row is not None:
-            rows = [(intent, offer.purpose) for intent, offer in self._menu()]
-            dialogs.draw_menu(canvas, rows, self._menu_row, label)
-        else:
-            self._screen.draw(canvas)
-            offers = self._offers().items()
-            chrome.draw_footer(canvas, [(label(i), each.hint) for i, each in offers if each.hint])
-        self._window.show()

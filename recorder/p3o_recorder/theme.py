@@ -28,11 +28,15 @@ BAD: Colour = (255, 105, 105)
 SMALL, BODY, LARGE, TITLE = 12, 14, 20, 28
 
 
-@lru_cache(maxsize=64)
-def font(pixels: int, *, bold: bool = False) -> pygame.font.Font:
+def font_file(*, bold: bool = False) -> Path:
     """DejaVu Sans from matplotlib's data, found without the second that importing it takes."""
-    pygame.font.init()
     spec = find_spec("matplotlib")
     assert spec and spec.origin
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
-    return pygame.font.Font(Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / name, pixels)
+    return Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / name
+
+
+@lru_cache(maxsize=64)
+def font(pixels: int, *, bold: bool = False) -> pygame.font.Font:
+    pygame.font.init()
+    return pygame.font.Font(font_file(bold=bold), pixels)

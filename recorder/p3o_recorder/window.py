@@ -1,5 +1,7 @@
 """Opens the resizable window that every view draws into."""
 
+import os
+
 import pygame
 
 from p3o_recorder import theme
@@ -16,6 +18,7 @@ def has_display() -> bool:
             "pygame is installed over pygame-ce; run "
             "`pip uninstall -y pygame && pip install --force-reinstall pygame-ce`"
         )
+    os.environ.setdefault("SDL_VIDEO_X11_WMCLASS", "p3o")
     try:
         pygame.display.init()
     except pygame.error:
@@ -29,6 +32,10 @@ class Window:
     def __init__(self, title: str, mend: str) -> None:
         if not has_display():
             raise BadInputError(f"there is no display to open a window on; {mend}")
+        if pygame.display.get_driver() == "x11":
+            # X11 shows a surface directly. Going through OpenGL with no GPU behind it costs
+            # 3 ms a picture and 100 MB.
+            os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         desktop_width, desktop_height = pygame.display.get_desktop_sizes()[0]
         scale = min(desktop_width / theme.WIDTH, desktop_height / theme.HEIGHT, 1)
         pygame.display.set_caption(title)

@@ -45,6 +45,8 @@ class Pad:
     def __init__(self, index: int, defaults: Profile) -> None:
         self._joystick = pygame.Joystick(index)
         self._standard = controller.Controller(index) if controller.is_controller(index) else None
+        # Opening a pad makes its triggers read as at rest, truly or not, until the next pump.
+        pygame.event.pump()
         self.id = self._joystick.get_instance_id()
         self.guid = self._joystick.get_guid()
         self.name = self._joystick.get_name()

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
-import pygame
 from msgspec import Meta, Struct
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.files import write_atomically
+from p3o_teleop.messages import keys
 
 Role = Literal["left", "right", "gas", "brake", "confirm", "menu"]
 Readings = dict[str, float]
@@ -52,7 +52,7 @@ STANDARD_BINDINGS: dict[Role, Binding] = {
 
 def profile_path(guid: str) -> Path:
     """In the user's own settings folder, named by SDL's hexadecimal id of the model."""
-    return Path(pygame.system.get_pref_path("p3o-teleop", "controllers")) / f"{guid}.toml"
+    return keys.home().with_name("controllers") / f"{guid}.toml"
 
 
 def load_profile(path: Path) -> Profile:
@@ -74,4 +74,5 @@ def save_profile(path: Path, profile: Profile, device_name: str) -> None:
             for role, each in profile.bindings.items()
         ),
     ]
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, "\n".join([*lines, ""]).encode(), durable=False)

@@ -36,7 +36,7 @@ def advice(session: Session, link: Link | None, controls: Controls) -> Line:
             return Line(f"You have the wheel. Let go to hand it back to the {who}.")
         return Line(f"The {who} drives. Any driving control takes the wheel at once.")
     if recording and session.progress.off_road:
-        return Line("Off the road: steer back onto it. Missed tiles don't spoil the lap.")
+        return Line("Off the road: the map shows the way back. Missed tiles don't spoil the lap.")
     if session.frames >= ENOUGH_FRAMES:
         return good_news(f"That is enough to train on. Finish the lap, or keep it now with {keep}.")
     if link and session.kept and not session.frames:

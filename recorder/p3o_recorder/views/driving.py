@@ -47,7 +47,8 @@ def draw_driving(canvas: Canvas, session: Session, shot: Shot, link: Link | None
     _draw_state(canvas, session)
     _draw_map(canvas, session)
     name, colour = _DRIVERS[session.driver]
-    widgets.input_bars(canvas, widgets.panel(canvas, _INPUT, name), session.action, colour)
+    speed = f"speed {shot.pose.speed:.0f}" * (session.driver == "human")
+    widgets.input_bars(canvas, widgets.panel(canvas, _INPUT, name, speed), session.action, colour)
     if link:
         _draw_agent(canvas, session, link)
     else:
