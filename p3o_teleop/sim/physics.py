@@ -40,7 +40,7 @@ Car = Any
 Cars = NDArray[np.void]
 
 DT = 1 / FPS
-LEAVING_REWARD = -100.0
+FRAME_COST, LEAVING_REWARD = 0.1, -100.0
 WHEELS = ((-1.1, 1.6), (1.1, 1.6), (-1.1, -1.64), (1.1, -1.64))
 """Right and forward of the hull's origin. The first two steer and the last two drive."""
 WHEEL_RADIUS, WHEEL_HALF_WIDTH = 0.54, 0.28
@@ -100,7 +100,7 @@ def advance(car: Car, road: Road, action: Actions) -> float:
     car.angle += DT * car.spin
     car.frame += 1
 
-    car.score -= 0.1
+    car.score -= FRAME_COST
     reward: float = car.score - car.paid
     car.paid = car.score
     left_field = max(abs(car.x), abs(car.y)) > FIELD

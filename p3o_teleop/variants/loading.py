@@ -14,7 +14,7 @@ from p3o_teleop.observation import SIZE
 from p3o_teleop.variants.builtin import BUILT_IN, random_variant
 from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Overlay, Picture, Variant
 
-VariantLike = Variant | str | os.PathLike[str]
+VariantLike = Variant | dict[str, Any] | str | os.PathLike[str]
 
 FILE_BYTES_LIMIT = 1_000_000
 _FILE_KEYS = [key.replace("overlays", "overlay") for key in Variant.__struct_fields__]
@@ -26,6 +26,11 @@ def load_variant(variant: VariantLike) -> Variant:
     """Resolve a built-in name, `random-SEED` or the path of a TOML file."""
     if isinstance(variant, Variant):
         return variant
+    if isinstance(variant, dict):  # as JSON keeps a variant, in an environment's spec for one
+        try:
+            return msgspec.convert(variant, Variant)
+        except msgspec.ValidationError as error:
+            raise BadInputError(f"not a variant: {error}") from None
     name = os.fspath(variant)
     if name in BUILT_IN:
         return BUILT_IN[name]

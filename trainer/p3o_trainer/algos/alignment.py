@@ -1,0 +1,81 @@
+"""Fits the repaint prompt, so that the demonstration looks as the source's driving does."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d, mse_loss
+
+from p3o_teleop.observation import ZOOM_IN_FRAMES
+from p3o_trainer.algos.losses import sliced_wasserstein
+from p3o_trainer.algos.stage import Learner, Materials, Stage
+from p3o_trainer.nets.images import to_floats
+from p3o_trainer.nets.prompts import Repaint
+
+_PROBE_CARS = 2
+
+
+class Align(Stage, frozen=True, kw_only=True):
+    """Two things are alike in any look: where the road tends to lie, and how much of it shows."""
+
+    rate: float = 2e-2
+    pixels: int = 2048
+    """In each update."""
+    warm_up: float = 0.25
+    """The share of the stage that uses position alone, which settles which colour is the road."""
+    position_weight: float = 1.0
+
+    def start(self, materials: Materials) -> Learner:
+        return Alignment(self, materials)
+
+
+class Alignment(Learner):
+    def __init__(self, stage: Align, materials: Materials) -> None:
+        super().__init__()
+        repaint = materials.agent.get_submodule("repaint")
+        assert isinstance(repaint, Repaint)
+        self.stage, self.repaint = stage, repaint
+        shown = materials.demonstrations
+        self.target = shown.images[:, : repaint.rows].flatten(1, 2)
+        self.frames = shown.on_road.nonzero()[:, 0]
+        self.source = materials.source_images(2000)[:, : repaint.rows].flatten(1, 2)
+        self.mean_source = to_floats(self.source).mean(0)
+
+        repaint.stand_ins[:] = _nearest_shown(_overlaid(materials)[: repaint.rows])
+        self.places = repaint.stand_ins.unique()
+        if not repaint.fitted:
+            colours, _ = self._sample(20_000)
+            repaint.mean[:], repaint.spread[:] = colours.mean(0), colours.std(0) + 0.01
+            repaint.fitted.fill_(True)
+        self.optimise(repaint.parameters(), stage.rate)
+
+    def update(self, progress: float) -> float:
+        colours, places = self._sample(self.stage.pixels)
+        repainted = self.repaint.recolour(colours)
+        loss = self.stage.position_weight * mse_loss(repainted, self.mean_source[places])
+        if progress >= self.stage.warm_up:
+            wanted = to_floats(self.source[torch.randint_like(places, len(self.source)), places])
+            loss = loss + 2 * sliced_wasserstein(repainted, wanted, slices=4)
+        return self.descend(loss, progress)
+
+    def _sample(self, count: int) -> tuple[Tensor, Tensor]:
+        frames = self.frames[torch.randint(len(self.frames), (count,))]
+        places = self.places[torch.randint(len(self.places), (count,))]
+        return to_floats(self.target[frames, places]), places
+
+
+def _nearest_shown(hidden: Tensor) -> Tensor:
+    """For each pixel, the flat index of the nearest that is not hidden."""
+    places = torch.ones_like(hidden).nonzero().float()
+    shown = (~hidden | hidden.all()).flatten().nonzero()[:, 0]
+    return shown[torch.cdist(places, places[shown]).argmin(1)]
+
+
+def _overlaid(materials: Materials) -> Tensor:
+    """Pixels that stay the same while the opening zoom changes all else, and their neighbours."""
+    environment, agent = materials.target(_PROBE_CARS), materials.agent
+    images = []
+    for _ in range(ZOOM_IN_FRAMES // agent.config.repeat + 1):
+        images.append(environment.observe())
+        environment.step(torch.zeros(_PROBE_CARS, 3))
+    low, high = torch.cat(images).aminmax(dim=0)
+    still = (low == high).all(2)
+    return max_pool2d(still[None].float(), 3, 1, 1)[0].bool()

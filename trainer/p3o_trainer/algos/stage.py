@@ -1,0 +1,112 @@
+"""What a stage of learning is given, and what it must offer the runner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+import torch
+from msgspec import Struct
+from torch import Tensor, nn
+
+from p3o_trainer.nets.agent import Agent
+
+
+class Outcome(NamedTuple):
+    """Of one decision, for each car."""
+
+    rewards: Tensor
+    ended: Tensor
+    """The episode is over, and the next images are from a new one."""
+    cut_short: Tensor
+    """It ended through no fault of the driver's, so what would have followed still has value."""
+
+
+class Environment(Protocol):
+    """Cars that each restart by themselves. It counts the frames against the run's budget."""
+
+    def observe(self) -> Tensor:
+        """Images, uint8 (cars, size, size, 3)."""
+
+    def step(self, actions: Tensor) -> Outcome:
+        """Hold (steer, gas, brake) for one decision."""
+
+
+class EnvironmentMaker(Protocol):
+    def __call__(self, cars: int, render_noise: bool = False) -> Environment: ...
+
+
+class Demonstrations(NamedTuple):
+    """The frames that may be learned from, one row each."""
+
+    images: Tensor
+    actions: Tensor
+    """The mean over the frames that a decision taken here would last."""
+    on_road: Tensor
+    """Past the opening zoom and, where rewards were recorded, close in time to a new tile."""
+
+
+class Materials(NamedTuple):
+    agent: Agent
+    demonstrations: Demonstrations
+    target: EnvironmentMaker
+    source: EnvironmentMaker
+    source_images: Callable[[int], Tensor]
+    """About so many images of the source policy driving in its own look."""
+
+
+class Learner(ABC):
+    """A stage under way. Its agent, `extras` and `optimisers` are all that a checkpoint keeps."""
+
+    def __init__(self) -> None:
+        self.extras = nn.ModuleDict()
+        """Networks that only this stage needs."""
+        self.optimisers: list[torch.optim.Optimizer] = []
+        self._rates: list[float] = []
+
+    @abstractmethod
+    def update(self, progress: float) -> float:
+        """Do a fraction of a second's learning and return the loss. `progress` runs from 0 to 1."""
+
+    def optimise(self, parameters: Iterable[nn.Parameter], rate: float) -> None:
+        """Train these with Adam, at a rate that falls to zero as the stage ends."""
+        trained = [parameter.requires_grad_() for parameter in parameters]
+        self.optimisers.append(torch.optim.Adam(trained, rate, eps=1e-5, fused=True))
+        self._rates.append(rate)
+
+    def descend(self, loss: Tensor, progress: float, max_norm: float | None = None) -> float:
+        """One step for everything given to `optimise`."""
+        optimisers = self.optimisers[: len(self._rates)]
+        for optimiser in optimisers:
+            optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        if max_norm is not None:
+            trained = [each for adam in optimisers for each in adam.param_groups[0]["params"]]
+            nn.utils.clip_grad_norm_(trained, max_norm, foreach=True)
+        for optimiser, rate in zip(optimisers, self._rates, strict=True):
+            optimiser.param_groups[0]["lr"] = rate * (1 - progress)
+            optimiser.step()
+        return loss.item()
+
+
+class Stage(Struct, frozen=True, kw_only=True):
+    """One step of a method. All weights are frozen but those that its learner optimises."""
+
+    name: str
+    updates: int
+    """The most that it makes. A budget of frames or seconds can end it sooner."""
+    score_every: int | None = None
+    """Updates between scores on the selection tracks. There is always one at the end."""
+    patience: int | None = None
+    """End after this many scores with no gain, or half of all so far if that is more."""
+
+    @property
+    def decisions_per_update(self) -> int:
+        """How many decisions an update simulates."""
+        return 0
+
+    @property
+    def drives_in_target(self) -> bool:
+        return False
+
+    def start(self, materials: Materials) -> Learner:
+        raise NotImplementedError

@@ -1,0 +1,167 @@
+"""`p3o pretrain`, `p3o transfer` and `p3o eval`."""
+
+import sys
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import tyro
+
+from p3o_teleop import console, seeds
+from p3o_trainer.config import DEFAULT_METHOD, Device, PolicyConfig
+
+if TYPE_CHECKING:
+    from p3o_trainer.offline import Result
+
+Settings = Annotated[dict[str, float] | None, tyro.conf.arg(metavar="KEY VALUE ...")]
+
+
+def pretrain(
+    *,
+    out: Path,
+    variant: str = "env0",
+    seconds: float | None = None,
+    seed: int = 0,
+    size: Literal[48, 96] = 48,
+    actions: Literal["discrete", "gaussian"] = "discrete",
+    settings: Settings = None,
+    device: Device = "auto",
+    resume: bool = False,
+    json: bool = False,
+) -> None:
+    """Train a source policy from nothing, with PPO on the fast simulator.
+
+    Args:
+        out: A new folder for the run.
+        variant: The look to learn: a built-in name or a TOML file.
+        seconds: Stop within this time.
+        seed: For the weights and the training tracks.
+        size: The side of the image that the policy sees. The paper's is 96.
+        actions: The kind of action distribution. The paper's is gaussian.
+        settings: PPO's settings, as in: updates 2000 rate 5e-4.
+        device: Where the network runs.
+        resume: Go on with the run in --out, as it was configured.
+        json: Write the result as JSON.
+    """
+    started = _launch()
+    from p3o_trainer import offline
+
+    result = offline.pretrain(
+        out,
+        variant=variant,
+        policy=PolicyConfig(size=size, actions=actions),
+        seconds=seconds,
+        seed=seed,
+        device=device,
+        settings=settings,
+        resume=resume,
+        started=started,
+    )
+    _report(result, json=json)
+
+
+def transfer(
+    store: Path,
+    /,
+    *,
+    out: Path,
+    method: str = DEFAULT_METHOD,
+    source: str = "source",
+    variant: str | None = None,
+    only: Annotated[tuple[str, ...], tyro.conf.UseAppendAction] = (),
+    seconds: float | None = None,
+    frames: int | None = None,
+    seed: int = 0,
+    settings: Settings = None,
+    device: Device = "auto",
+    resume: bool = False,
+    json: bool = False,
+) -> None:
+    """Teach the source policy a store's variant, with no window or socket.
+
+    Args:
+        store: The demonstrations.
+        out: A new folder for the run.
+        method: p3o-repaint, p3o, another of docs/method.md, or FILE.py:NAME.
+        source: The frozen policy: a run of p3o pretrain, FILE.py:NAME, or the shipped one.
+        variant: Which variant to learn, if the store has several.
+        only: Learn only from this tag or driver's name. May be repeated.
+        seconds: Stop within this time from launch.
+        frames: Use at most this many target frames, the demonstrations' included.
+        seed: For the weights and the training tracks.
+        settings: The last stage's settings, as in: updates 2000 rate 5e-4.
+        device: Where the network runs.
+        resume: Go on with the run in --out, as it was configured.
+        json: Write the result as JSON.
+    """
+    started = _launch()
+    from p3o_trainer import offline
+
+    with redirect_stdout(sys.stderr):
+        result = offline.transfer(
+            store,
+            out,
+            method=method,
+            source=source,
+            variant=variant,
+            only=only,
+            seconds=seconds,
+            frames=frames,
+            seed=seed,
+            device=device,
+            settings=settings,
+            resume=resume,
+            started=started,
+        )
+    _report(result, json=json)
+
+
+def evaluate(
+    policy: str,
+    /,
+    *,
+    variant: str | None = None,
+    tracks: int = 100,
+    first_seed: int = seeds.TEST.start,
+    engine: Literal["gymnasium", "fast"] = "gymnasium",
+    json: bool = False,
+) -> None:
+    """Score a policy over standard 1,000-frame episodes.
+
+    Args:
+        policy: A run, a policy file, "source", or FILE.py:NAME where NAME() returns a policy.
+        variant: A built-in name or a TOML file. By default, the one that the policy learned.
+        tracks: How many.
+        first_seed: The first track's seed. Nothing is trained or chosen on 0 to 999.
+        engine: Gymnasium's Box2D, or the fast simulator.
+        json: Write the result as JSON.
+    """
+    _launch()
+    from p3o_trainer import evaluation
+
+    with redirect_stdout(sys.stderr):
+        scores = evaluation.evaluate(policy, variant, tracks, first_seed=first_seed, engine=engine)
+    line = (
+        f"{scores.mean:.1f} ± {scores.ci95:.1f} (95% interval; std {scores.std:.1f}) over tracks "
+        f"{first_seed}–{first_seed + tracks - 1} on the {engine} engine"
+    )
+    console.report(scores, line, json=json)
+
+
+def _launch() -> float:
+    """Load torch, and return when the process began: until now it has only computed."""
+    started = time.monotonic() - time.thread_time()
+    from p3o_trainer.threads import use_cores
+
+    use_cores()
+    return started
+
+
+def _report(result: "Result", *, json: bool) -> None:
+    lines = (
+        f"{result.run}: best score {result.selection_score:.0f} on the fast engine's selection "
+        f"tracks, after {result.seconds:.0f} s and {result.target_frames:,} target frames.\n"
+        f"Score it on unseen tracks with: p3o eval {result.run}"
+    )
+    console.report(result, lines, json=json)

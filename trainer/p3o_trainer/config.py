@@ -1,0 +1,45 @@
+"""What a run is asked to do, and the shape of its policy. Free of torch."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+DEFAULT_METHOD = "p3o-repaint"
+METHOD_NAMES = (
+    DEFAULT_METHOD, "p3o", "bc", "ppo-ft", "ppo",
+    "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2", "zero-shot", "random",
+)  # fmt: skip
+"""The methods of transfer that `methods` defines."""
+
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Pedal = tuple[float, float]
+"""Gas and brake."""
+
+
+class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    size: Literal[48, 96] = 48
+    """The side of the image that the network sees."""
+    repeat: Annotated[int, Meta(ge=1, le=50)] = 4
+    """Frames for which each decision is held."""
+    actions: Literal["discrete", "gaussian"] = "discrete"
+    steering: Annotated[tuple[float, ...], Meta(min_length=2, max_length=64)] = (
+        -1.0, -0.15, -0.05, 0.0, 0.05, 0.15, 1.0,
+    )  # fmt: skip
+    """The discrete choices, in rising order."""
+    pedals: tuple[Pedal, Pedal, Pedal] = ((0.0, 0.8), (0.0, 0.0), (1.0, 0.0))
+    """What the discrete choices brake, coast and gas do."""
+
+
+class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    method: str = DEFAULT_METHOD
+    """A built-in method's name, or FILE.py:NAME."""
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    seconds: Annotated[float, Meta(gt=0)] | None = None
+    """Stop within this time."""
+    frames: Annotated[int, Meta(gt=0)] | None = None
+    """Use at most this many target frames: the demonstration's, and all that are simulated."""
+    only: tuple[str, ...] = ()
+    """Learn only from frames with one of these tags, or by one of these drivers."""
+    device: Device = "auto"
+    settings: dict[str, float] = {}
+    """Changes to the fields of the method's last stage, such as `rate` or `updates`."""

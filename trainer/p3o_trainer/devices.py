@@ -1,0 +1,34 @@
+"""Chooses between the CPU and a GPU."""
+
+import time
+
+import torch
+
+from p3o_teleop.errors import BadInputError
+from p3o_trainer.config import Device, PolicyConfig
+from p3o_trainer.nets.agent import Agent
+
+
+def choose_device(wanted: Device) -> torch.device:
+    """With "auto", whichever device does a sample of PPO's work soonest."""
+    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+    candidates = [name for name, found in present.items() if found and wanted in (name, "auto")]
+    if not candidates:
+        raise BadInputError(f"torch finds no {wanted} device here; use --device auto")
+    return torch.device(min(candidates, key=_seconds_on) if candidates[1:] else candidates[0])
+
+
+def _seconds_on(device: str) -> float:
+    config = PolicyConfig()
+    agent = Agent(config).to(device)
+    images = torch.zeros((256, config.size, config.size, 3), dtype=torch.uint8)
+    times = []
+    for _ in range(4):
+        started = time.perf_counter()
+        for _ in range(2):
+            agent.act(images[:64].to(device)).cpu()
+        loss = agent.forward((images.to(device),))[1].sum()
+        torch.autograd.backward(loss)
+        loss.item()
+        times.append(time.perf_counter() - started)
+    return min(times)

@@ -1,0 +1,82 @@
+"""A method is data: a kind of agent, and the stages that train it."""
+
+from msgspec import Struct, ValidationError, convert
+from msgspec.structs import asdict, replace
+
+from p3o_teleop.errors import BadInputError, suggest
+from p3o_trainer.algos.alignment import Align
+from p3o_trainer.algos.imitation import Imitate
+from p3o_trainer.algos.ppo import Reinforce
+from p3o_trainer.algos.stage import Stage
+from p3o_trainer.config import METHOD_NAMES, RunConfig
+from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
+from p3o_trainer.plugins import is_plugin, load_plugin
+
+PRETRAIN = "pretrain"
+
+
+class Method(Struct, frozen=True, kw_only=True):
+    stages: tuple[Stage, ...]
+    agent: type[Agent] = Agent
+    from_source: bool = True
+    """Start from the source's weights, and not from random ones."""
+    needs_demonstrations: bool = True
+    selection_tracks: int = 32
+    """How many tracks choose the best policy. A budget of frames lowers it."""
+    fails_below: float = float("-inf")
+    """A run that ends with a lower score has failed."""
+
+
+_ALIGN = Align(name="step 1", updates=400)
+_CORRECT = Reinforce(
+    name="step 2", trains="correction", rate=3e-4, updates=1000, score_every=12, patience=3
+)
+_IMITATE = Imitate(name="step 1", trains="prompt", updates=600)
+_REINFORCE = Reinforce(name="step 2", trains="prompt", updates=200, score_every=12, patience=6)
+_PPO = Reinforce(name="PPO", trains="policy", updates=200, score_every=12)
+_CLONE = Imitate(name="cloning", trains="policy", adapter=False, updates=1000, score_every=250)
+
+METHODS = {
+    "p3o-repaint": Method(agent=RepaintedAgent, stages=(_ALIGN, _CORRECT), fails_below=500),
+    "p3o-repaint-step1": Method(agent=RepaintedAgent, stages=(_ALIGN,)),
+    "p3o-repaint-step2": Method(
+        agent=RepaintedAgent, stages=(_CORRECT,), needs_demonstrations=False
+    ),
+    "p3o": Method(agent=PromptedAgent, stages=(_IMITATE, _REINFORCE)),
+    "p3o-step1": Method(agent=PromptedAgent, stages=(_IMITATE,)),
+    "p3o-step2": Method(agent=PromptedAgent, stages=(_REINFORCE,), needs_demonstrations=False),
+    "bc": Method(stages=(_CLONE,), from_source=False),
+    "ppo": Method(stages=(_PPO,), from_source=False, needs_demonstrations=False),
+    "ppo-ft": Method(stages=(_PPO,), needs_demonstrations=False),
+    "zero-shot": Method(stages=(), needs_demonstrations=False),
+    "random": Method(stages=(), from_source=False, needs_demonstrations=False),
+    # Its source is a new random policy, and its target is the look that it will be the source of.
+    PRETRAIN: Method(
+        stages=(replace(_PPO, name="pre-train", render_noise=True, score_every=50),),
+        needs_demonstrations=False,
+        selection_tracks=100,
+    ),
+}
+
+
+def method_of(config: RunConfig) -> Method:
+    """The configured method, with the settings applied."""
+    if is_plugin(config.method):
+        method = load_plugin(config.method, Method)
+    elif config.method in METHODS:
+        method = METHODS[config.method]
+    else:
+        mend = suggest(config.method, METHOD_NAMES)
+        raise BadInputError(f'"{config.method}" is not a method; {mend}')
+    if not config.settings or not method.stages:
+        return method
+    *earlier, last = method.stages
+    fields = asdict(last)
+    for key in config.settings.keys() - fields:
+        raise BadInputError(f'"{key}" is not a setting of {config.method}; {suggest(key, fields)}')
+    try:
+        last = convert(fields | config.settings, type(last), strict=False)
+    except ValidationError as error:
+        raise BadInputError(f"settings: {error}") from None
+    return replace(method, stages=(*earlier, last))

@@ -1,0 +1,1 @@
+"""The networks: a policy, and the prompts that go before it."""

@@ -1,0 +1,45 @@
+"""From 96×96 frames to what a network sees."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from p3o_teleop.jit import kernel
+from p3o_teleop.observation import SCENE_HEIGHT, SCORE_WIDTH, SIZE, Pixels
+
+
+def to_images(frames: Pixels, size: int) -> Tensor:
+    """(N, 96, 96, 3) to uint8 (N, size, size, 3), without the score, which tells the time."""
+    if size == SIZE:
+        images = frames.copy()
+    else:
+        images = np.empty((len(frames), size, size, 3), np.uint8)
+        _halve(np.require(frames, requirements=["C", "W"]).reshape(-1, 2, 3 * SIZE), images)
+    images[:, scene_rows(size) :, : int(size * SCORE_WIDTH)] = 0
+    return torch.from_numpy(images)
+
+
+def scene_rows(size: int) -> int:
+    return int(size * SCENE_HEIGHT)
+
+
+def to_floats(images: Tensor) -> Tensor:
+    """Levels from 0 to 255, to the range -1 to 1."""
+    return images.float().mul_(2 / 255).sub_(1)
+
+
+def to_levels(floats: Tensor) -> Tensor:
+    return ((floats + 1) * 127.5).round().clamp(0, 255).byte()
+
+
+@kernel
+def _halve(row_pairs: Pixels, images: Pixels) -> None:
+    rows = images.reshape(len(row_pairs), 3 * SIZE // 2)
+    means = np.empty(3 * SIZE, np.uint8)
+    for y in range(len(rows)):
+        upper, lower, row = row_pairs[y, 0], row_pairs[y, 1], rows[y]
+        for i in range(3 * SIZE - 3):  # every 2×2 window, since that loop vectorises
+            means[i] = np.uint16(upper[i] + upper[i + 3] + lower[i] + lower[i + 3] + 2) >> 2
+        for x in range(SIZE // 2):
+            for channel in range(3):
+                row[3 * x + channel] = means[6 * x + channel]

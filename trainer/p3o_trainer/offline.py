@@ -1,0 +1,157 @@
+"""Training from start to end in this process, with no window or socket."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import torch
+from msgspec import Struct
+
+from p3o_datasets import Episode, open_store
+from p3o_teleop.console import progress_bar, say
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.variants import Variant, VariantLike, load_variant
+from p3o_trainer.budget import Budget
+from p3o_trainer.config import DEFAULT_METHOD, Device, PolicyConfig, RunConfig
+from p3o_trainer.lessons import select
+from p3o_trainer.methods import PRETRAIN, method_of
+from p3o_trainer.nets.agent import Agent
+from p3o_trainer.policy_files import PolicyLike, encode_policy
+from p3o_trainer.runs import Run
+from p3o_trainer.training import Training
+
+PathLike = str | os.PathLike[str]
+
+
+class Result(Struct, frozen=True):
+    run: Path
+    seconds: float
+    target_frames: int
+    selection_score: float | None
+    """The best policy's, on the fast engine. It chose that policy, so it flatters it."""
+
+    def __fspath__(self) -> str:
+        return str(self.run)
+
+
+def transfer(
+    store: PathLike,
+    out: PathLike,
+    *,
+    method: str = DEFAULT_METHOD,
+    source: PolicyLike = "source",
+    variant: VariantLike | None = None,
+    only: str | Sequence[str] = (),
+    seconds: float | None = None,
+    frames: int | None = None,
+    seed: int = 0,
+    device: Device = "auto",
+    settings: dict[str, float] | None = None,
+    resume: bool = False,
+    started: float | None = None,
+) -> Result:
+    """Train on a store's episodes, as `p3o transfer` does. The result can be used as a path.
+
+    `started` is the `time.monotonic()` from which `seconds` count, by default now.
+    """
+    started = started or time.monotonic()
+    if resume:
+        run = Run.open(out)
+        config, target = run.config, run.variant
+    else:
+        config = _checked(
+            method=method,
+            seed=seed,
+            seconds=seconds,
+            frames=frames,
+            only=[only] if isinstance(only, str) else only,
+            device=device,
+            settings=settings or {},
+        )
+        target = load_variant(variant) if variant is not None else None
+    target, episodes = _episodes_in(store, target, config)
+    training = Training(run) if resume else Training.create(Path(out), target, config, source)
+    return train(training, episodes, started)
+
+
+def pretrain(
+    out: PathLike,
+    *,
+    variant: VariantLike = "env0",
+    policy: PolicyConfig | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    device: Device = "auto",
+    settings: dict[str, float] | None = None,
+    resume: bool = False,
+    started: float | None = None,
+) -> Result:
+    """Train a source from nothing, as `p3o pretrain` does."""
+    started = started or time.monotonic()
+    if resume:
+        return train(Training.resume(Path(out)), (), started)
+    config = _checked(
+        method=PRETRAIN, seed=seed, seconds=seconds, device=device, settings=settings or {}
+    )
+    look = load_variant(variant)
+    torch.manual_seed(seed)
+    untrained = encode_policy(Agent(policy or PolicyConfig()), look)
+    return train(Training.create(Path(out), look, config, untrained), (), started)
+
+
+def train(training: Training, episodes: Iterable[Episode], started: float) -> Result:
+    spent = training.position.spent
+    spent.seconds += time.monotonic() - started
+    with closing(training), progress_bar() as bar:
+        training.teach(episodes)
+        task = bar.add_task("", total=1)
+        while not training.done:
+            stage = training.position.stage
+            training.step()
+            if training.position.stage != stage:
+                bar.reset(task)
+            label = f"{training.stage}, best score {training.best_score:.0f}"
+            bar.update(task, description=label, completed=training.progress)
+    return Result(training.run.path, spent.seconds, spent.frames, training.best_score)
+
+
+def _checked(**fields: object) -> RunConfig:
+    try:
+        return msgspec.convert(fields, RunConfig)
+    except msgspec.ValidationError as error:
+        raise BadInputError(str(error).replace("`$.", "`--")) from None
+
+
+def _episodes_in(
+    path: PathLike, variant: Variant | None, config: RunConfig
+) -> tuple[Variant, list[Episode]]:
+    """The variant to learn, and the store's episodes in it. Variants are never blended."""
+    store, method = open_store(path), method_of(config)
+    for damage in store.damaged.values():
+        say(f"{damage}; training goes on without it")
+    if not len(store):
+        raise BadInputError(f"{path} has no episodes; record one with p3o drive --store {path}")
+    picked = [episode for episode in store if episode.picked(config.only).any()] or list(store)
+    variants = list(dict.fromkeys(episode.variant for episode in picked))
+    names = ", ".join(each.name for each in variants)
+    if variant is None and len(variants) > 1:
+        raise BadInputError(f"{path} mixes variants ({names}); choose one with --variant")
+    variant = variant or variants[0]
+    if not method.needs_demonstrations:
+        return variant, []
+    if variant not in variants:
+        raise BadInputError(
+            f"{path} has no episode in {variant.name} as it is defined now, only in {names}; "
+            "record one, or leave out --variant"
+        )
+    chosen = select((each for each in picked if each.variant == variant), config.only)
+    if not chosen:
+        mend = (
+            "check --only against p3o data list" if config.only else "drive a lap, or restore one"
+        )
+        raise BadInputError(f"{path} has no frames to learn from; {mend}")
+    Budget(config, method, repeat=1).require_room(sum(each.frames for each in chosen))
+    return variant, [each.episode for each in chosen]

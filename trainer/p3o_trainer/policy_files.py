@@ -1,0 +1,93 @@
+"""A policy on disk: safetensors, with all that it takes to rebuild the agent in the metadata."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import safetensors.torch
+from msgspec import Struct
+from safetensors import SafetensorError
+from torch import Tensor
+
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.variants import Variant
+from p3o_trainer.config import PolicyConfig
+from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
+from p3o_trainer.runs import Run, require_format
+
+POLICY_FORMAT = 1
+POLICY_BYTES_LIMIT = 256 * 2**20
+SHIPPED_SOURCE = Path(__file__).with_name("source.safetensors")
+AGENTS = {agent.kind: agent for agent in (Agent, PromptedAgent, RepaintedAgent)}
+
+PolicyLike = str | os.PathLike[str]
+"""A run's folder, a policy file, or "source"."""
+
+
+class Header(Struct, frozen=True, kw_only=True):
+    format: int = POLICY_FORMAT
+    kind: str
+    config: PolicyConfig
+    variant: Variant
+    """The look that it was trained to drive in."""
+    score: float | None = None
+    """On the selection tracks."""
+
+
+class Saved(NamedTuple):
+    agent: Agent
+    header: Header
+
+
+class _Outline(Struct):
+    metadata: dict[str, str] = msgspec.field(name="__metadata__")
+
+
+def pack(tensors: dict[str, Tensor], header: Struct) -> bytes:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(plain, {"p3o": msgspec.json.encode(header).decode()})
+
+
+def unpack(data: bytes) -> tuple[dict[str, Tensor], str]:
+    """The tensors, and the header as JSON."""
+    tensors = safetensors.torch.load(data)
+    outline = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")], type=_Outline)
+    return tensors, outline.metadata["p3o"]
+
+
+def encode_policy(agent: Agent, variant: Variant, score: float | None = None) -> bytes:
+    header = Header(kind=agent.kind, config=agent.config, variant=variant, score=score)
+    return pack(agent.state_dict(), header)
+
+
+def decode_policy(data: bytes, origin: object = "the policy") -> Saved:
+    """The agent comes frozen."""
+    try:
+        tensors, text = unpack(data)
+        require_format(text, POLICY_FORMAT, origin)
+        header = msgspec.json.decode(text, type=Header)
+        agent = AGENTS[header.kind](header.config)
+        agent.load_state_dict(tensors)
+    except (SafetensorError, msgspec.DecodeError, KeyError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise BadInputError(f"{origin} is damaged or not a p3o policy: {cause}") from None
+    if not agent.is_finite():
+        raise BadInputError(f"{origin} is damaged: a weight is NaN or infinite")
+    return Saved(agent.requires_grad_(False), header)
+
+
+def read_policy(policy: PolicyLike) -> bytes:
+    path = SHIPPED_SOURCE if policy == "source" else Path(policy)
+    if path.is_dir():
+        path = Run.open(path).best
+    if not path.is_file():
+        raise BadInputError(f'{path}: no such run or policy file; give one, or "source"')
+    if path.stat().st_size > POLICY_BYTES_LIMIT:
+        raise BadInputError(f"{path} is not a p3o policy: it is over {POLICY_BYTES_LIMIT:,} bytes")
+    return path.read_bytes()
+
+
+def load_agent(policy: PolicyLike) -> Saved:
+    return decode_policy(read_policy(policy), policy)

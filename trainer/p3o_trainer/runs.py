@@ -1,0 +1,103 @@
+"""A run's folder, which holds all that is needed to use the run. Free of torch."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import write_atomically
+from p3o_teleop.metrics import Metric
+from p3o_teleop.variants import Variant
+from p3o_trainer.config import RunConfig
+
+RUN_FORMAT = 1
+RECORD_FILE = "run.json"
+
+
+class Used(Struct, frozen=True):
+    episode: str
+    ranges: tuple[tuple[int, int], ...]
+    """Each from its first frame up to, but not including, its second."""
+
+
+class Lesson(Struct, frozen=True):
+    """What training learned from, until the next lesson."""
+
+    from_metric: int
+    episodes: tuple[Used, ...]
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    format: int = RUN_FORMAT
+    variant: Variant
+    config: RunConfig
+    source_sha256: str
+    lessons: tuple[Lesson, ...] = ()
+
+
+class Versioned(Struct):
+    format: int
+
+
+def require_format(data: bytes | str, newest: int, path: object) -> None:
+    found = msgspec.json.decode(data, type=Versioned).format
+    if found > newest:
+        raise BadInputError(
+            f"{path} has format {found}, and this version reads up to {newest}; upgrade p3o-teleop"
+        )
+
+
+def require_room(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise BadInputError(f"{path} exists already; choose another --out, or add --resume")
+
+
+class Run:
+    def __init__(self, path: Path, record: Record) -> None:
+        self.path, self.record = path, record
+        self.variant, self.config = record.variant, record.config
+        self.source = path / "source.safetensors"
+        self.best = path / "best.safetensors"
+        self.latest = path / "latest.safetensors"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self._log = path / "metrics.jsonl"
+        self._metrics: list[Metric] = []
+        self._bytes_read = 0
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        file = Path(path, RECORD_FILE)
+        if not file.is_file():
+            raise BadInputError(f"{path} is not a run; give the --out folder of a training command")
+        data = file.read_bytes()
+        try:
+            require_format(data, RUN_FORMAT, file)
+            return cls(Path(path), msgspec.json.decode(data, type=Record))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadInputError(f"{file} is damaged: {error}") from None
+
+    def write(self, record: Record) -> None:
+        write_atomically(self.path / RECORD_FILE, msgspec.json.format(msgspec.json.encode(record)))
+        self.record = record
+
+    def metrics(self, since: int = 0) -> list[Metric]:
+        """Reads only what is new, and leaves a line that is still being written."""
+        if self._log.exists():
+            with self._log.open("rb") as file:
+                file.seek(self._bytes_read)
+                whole, newline, _ = file.read().rpartition(b"\n")
+            try:
+                self._metrics += msgspec.json.Decoder(Metric).decode_lines(whole)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise BadInputError(f"{self._log} is damaged: {error}") from None
+            self._bytes_read += len(whole + newline)
+        return self._metrics[since:]
+
+    def log(self, metric: Metric) -> None:
+        self.metrics()
+        with self._log.open("ab") as file:
+            file.truncate(self._bytes_read)  # a kill may have left half a line
+            file.write(msgspec.json.encode(metric) + b"\n")

@@ -1,0 +1,261 @@
+"""Takes a run through its method's stages, a slice at a time: scoring, logging and saving."""
+
+import hashlib
+import math
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+import torch
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from p3o_datasets import Episode
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.files import write_atomically
+from p3o_teleop.metrics import Metric
+from p3o_teleop.variants import Variant
+from p3o_trainer import checkpoint
+from p3o_trainer.algos.stage import Demonstrations, Learner, Stage
+from p3o_trainer.budget import Budget
+from p3o_trainer.checkpoint import Position, Tensors
+from p3o_trainer.config import RunConfig
+from p3o_trainer.devices import choose_device
+from p3o_trainer.lessons import demonstrations_of, select
+from p3o_trainer.methods import method_of
+from p3o_trainer.nets.agent import Agent
+from p3o_trainer.policy_files import (
+    PolicyLike,
+    decode_policy,
+    encode_policy,
+    load_agent,
+    read_policy,
+)
+from p3o_trainer.runs import Lesson, Record, Run, require_room
+from p3o_trainer.statistics import Scores, summarise
+from p3o_trainer.worlds import Worlds
+
+SLICE_SECONDS = 0.6
+CHECKPOINT_SECONDS = 5.0
+LEAST_GAIN = 2.0
+"""A better score renews a stage's patience only if it is better by this much."""
+
+
+class Training:
+    def __init__(self, run: Run) -> None:
+        self.run, self.method = run, method_of(run.config)
+        self._lock = FileLock(run.path / ".lock", timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise BadInputError(f"{run.path} is being trained; stop that trainer first") from None
+        self.agent, best = load_agent(run.best)
+        self.best_score = best.score
+        self.agent.to(choose_device(run.config.device))
+        self._restored: Tensors
+        self.position, self._restored = checkpoint.load_checkpoint(run.checkpoint, self.agent)
+        for logged in run.metrics()[-1:]:  # what was spent after the checkpoint stays spent
+            spent = self.position.spent
+            spent.seconds = max(spent.seconds, logged.seconds)
+            spent.frames = max(spent.frames, logged.target_frames)
+        self.budget = Budget(run.config, self.method, self.agent.config.repeat)
+        self._worlds = Worlds(self.agent, run.variant, load_agent(run.source), self.position.spent)
+        self._demonstrations = Demonstrations(*torch.empty(3, 0))
+        self._learner: Learner | None = None
+        self._clock = self._saved_at = time.monotonic()
+
+    @classmethod
+    def create(
+        cls, path: Path, variant: Variant, config: RunConfig, source: PolicyLike | bytes = "source"
+    ) -> Self:
+        require_room(path)
+        method = method_of(config)
+        choose_device(config.device)
+        data = source if isinstance(source, bytes) else read_policy(source)
+        frozen = decode_policy(data, source).agent
+        torch.manual_seed(config.seed)
+        agent = method.agent(frozen.config)
+        if method.from_source:
+            if frozen.kind != Agent.kind:
+                raise BadInputError(f"{source!s} has a prompt; a source comes from p3o pretrain")
+            agent.take_over(frozen)
+
+        digest = hashlib.sha256(data).hexdigest()
+        run = Run(path, Record(variant=variant, config=config, source_sha256=digest))
+        path.mkdir(parents=True, exist_ok=True)
+        write_atomically(run.source, data)
+        for file in (run.best, run.latest):
+            write_atomically(file, encode_policy(agent, variant))
+        checkpoint.save_checkpoint(run.checkpoint, Position(), agent, None)
+        run.write(run.record)
+        return cls(run)
+
+    @classmethod
+    def resume(cls, path: Path) -> Self:
+        return cls(Run.open(path))
+
+    @property
+    def done(self) -> bool:
+        """There is nothing to do until it is taught more."""
+        untaught = self.method.needs_demonstrations and not len(self._demonstrations.images)
+        return untaught or self.position.stage == len(self.method.stages)
+
+    @property
+    def stage(self) -> str:
+        stages = self.method.stages[: self.position.stage + 1]
+        return stages[-1].name if stages else "source"
+
+    @property
+    def progress(self) -> float:
+        """Of the present stage."""
+        if self.done or self.position.stage < 0:
+            return float(self.done)
+        return self.budget.progress(self.method.stages[self.position.stage], self.position)
+
+    def teach(self, episodes: Iterable[Episode]) -> None:
+        """Learn from just these. If they are new, the stages start again from the best policy."""
+        if not self.method.needs_demonstrations:
+            return
+        self._clock = time.monotonic()
+        run, position = self.run, self.position
+        chosen = select(episodes, run.config.only)
+        used, lessons = tuple(each.used for each in chosen), run.record.lessons
+        if not chosen:
+            self._demonstrations = Demonstrations(*torch.empty(3, 0))
+            return
+        if not lessons or set(used) != set(lessons[-1].episodes):
+            self.budget.require_room(sum(each.frames for each in chosen))
+            lessons = (*lessons, Lesson(len(run.metrics()), used))
+            run.write(replace(run.record, lessons=lessons))
+        if position.lessons < len(lessons):
+            seen = {old.episode for past in lessons[: position.lessons] for old in past.episodes}
+            position.spent.frames += sum(
+                each.frames for each in chosen if each.episode.id not in seen
+            )
+            position.lessons = len(lessons)
+            if position.stage >= 0:
+                self._enter(0)
+        self._demonstrations = demonstrations_of(chosen, self.agent.config, self.agent.device)
+        self._tick()
+
+    def step(self) -> list[Metric]:
+        """Work for under a second or so, and return what was logged."""
+        if self.done:
+            return []
+        self._clock, logged = time.monotonic(), len(self.run.metrics())
+        if self.position.stage < 0:
+            self._log(scores=self._score())
+            self._enter(0)
+        else:
+            self._train(self.method.stages[self.position.stage])
+        if self.done or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+            self.save()
+        self._tick()
+        if self.done:
+            self._require_success()
+        return self.run.metrics(logged)
+
+    def save(self) -> None:
+        if self.agent.is_finite() and not (self._restored and self.position.updates):
+            checkpoint.save_checkpoint(
+                self.run.checkpoint, self.position, self.agent, self._learner
+            )
+        self._saved_at = time.monotonic()
+
+    def close(self) -> None:
+        try:
+            self.save()
+        finally:
+            self._lock.release()
+
+    def _train(self, stage: Stage) -> None:
+        position, started, losses = self.position, time.monotonic(), []
+        is_due = False
+        while self.progress < 1 and not is_due and time.monotonic() - started < SLICE_SECONDS:
+            learner = self._learner or self._start(stage)
+            self._tick()
+            losses.append(learner.update(min(self.progress, 1)))
+            self.budget.update_seconds = self._tick()
+            position.updates += 1
+            if not (math.isfinite(losses[-1]) and self.agent.is_finite()):
+                raise P3OError(
+                    f"{stage.name} reached NaN at update {position.updates}, perhaps from too high "
+                    f"a rate; the best policy so far is kept in {self.run.path}"
+                )
+            is_due = self.budget.is_score_due(stage, position.updates)
+        is_over = self.progress >= 1
+        if losses or (is_over and position.updates > position.updates_scored):
+            rate = len(losses) * stage.decisions_per_update / (time.monotonic() - started)
+            snapshot = encode_policy(self.agent, self.run.variant)
+            write_atomically(self.run.latest, snapshot, durable=False)
+            scores = self._score() if is_due or is_over else None
+            self._log(scores, sum(losses) / len(losses) if losses else None, rate)
+        patience = max(stage.patience or math.inf, position.scores / 2)
+        if is_over or position.scores - position.last_gain >= patience:
+            self._enter(position.stage + 1)
+
+    def _start(self, stage: Stage) -> Learner:
+        position = self.position
+        seed = [self.run.config.seed, position.lessons, position.stage, position.updates]
+        self.agent.requires_grad_(False)
+        self._learner = stage.start(self._worlds.materials(self._demonstrations, seed))
+        if position.updates:
+            checkpoint.restore_learner(self._learner, self._restored)
+        self._restored = {}
+        return self._learner
+
+    def _enter(self, stage: int) -> None:
+        """Each stage starts from the best policy so far."""
+        position = self.position
+        position.stage, position.spent_before_stage = stage, replace(position.spent)
+        position.updates = position.updates_scored = position.scores = position.last_gain = 0
+        self._learner, self._restored = None, {}
+        best = self.run.best.read_bytes()
+        self.agent.load_state_dict(decode_policy(best).agent.state_dict())
+        write_atomically(self.run.latest, best, durable=False)
+
+    def _score(self) -> Scores:
+        self._tick()
+        scores, position = summarise(self._worlds.score(self.budget.tracks)), self.position
+        self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._tick())
+        position.scores, position.updates_scored = position.scores + 1, position.updates
+        gain = math.inf if self.best_score is None else scores.mean - self.best_score
+        if gain >= LEAST_GAIN:
+            position.last_gain = position.scores
+        if gain > 0:
+            self.best_score = scores.mean
+            write_atomically(
+                self.run.best, encode_policy(self.agent, self.run.variant, scores.mean)
+            )
+        return scores
+
+    def _log(self, scores: Scores | None, loss: float | None = None, rate: float = 0.0) -> None:
+        metric = Metric(
+            index=len(self.run.metrics()),
+            stage=self.stage,
+            seconds=round(self.position.spent.seconds, 2),
+            target_frames=self.position.spent.frames,
+            decisions_per_second=round(rate, 1),
+            loss=loss,
+            score=scores.mean if scores else None,
+            ci95=scores.ci95 if scores else None,
+            best=self.best_score,
+            worst_tracks=self._worlds.worst_tracks(),
+        )
+        self.run.log(metric)
+
+    def _tick(self) -> float:
+        """Charge the run with the time since the last tick, and return that time."""
+        last, self._clock = self._clock, time.monotonic()
+        self.position.spent.seconds += self._clock - last
+        return self._clock - last
+
+    def _require_success(self) -> None:
+        if self.best_score is not None and self.best_score < self.method.fails_below:
+            limited = self.run.config.seconds or self.run.config.frames
+            raise P3OError(
+                f"training failed: the best score in {self.run.variant.name} is "
+                f"{self.best_score:.0f}; check that the road can be told from the ground"
+                + (", or allow more --seconds or --frames" if limited else "")
+            )
