@@ -3,6 +3,7 @@
 However a parent dies, its end of the pipe closes. That is the one sign that every system gives.
 """
 
+import ctypes
 import os
 import queue
 import struct
@@ -115,6 +116,15 @@ class Parent:
         if self.saves_on_exit:
             time.sleep(GRACE_SECONDS)
         os._exit(0)
+
+
+def lower_priority() -> None:
+    """Let a window go first. Processes that this one starts from now on do the same."""
+    if sys.platform == "win32":
+        below_normal, this_process = 0x4000, ctypes.c_void_p(-1)
+        ctypes.windll.kernel32.SetPriorityClass(this_process, below_normal)
+    else:
+        os.nice(5)
 
 
 def _write(pipe: IO[bytes], message: Message) -> None:

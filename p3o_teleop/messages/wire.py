@@ -145,7 +145,7 @@ def seal(number: int, message: Message) -> bytes:
 
 
 def unseal(data: bytes) -> Envelope:
-    envelope: Envelope = _decode(data, Envelope)
+    envelope: Envelope = decode(data, Envelope)
     return envelope
 
 
@@ -155,10 +155,10 @@ def contents(envelope: Envelope, kinds: Any) -> Any:
             f"the other end speaks protocol version {envelope.version} and this one "
             f"version {VERSION}; install the same p3o-teleop on both"
         )
-    return _decode(envelope.body, kinds)
+    return decode(envelope.body, kinds)
 
 
-def _decode(data: bytes | Raw, kind: Any) -> Any:
+def decode(data: bytes | memoryview | Raw, kind: Any) -> Any:
     try:
         return msgpack.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

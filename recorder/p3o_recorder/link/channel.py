@@ -117,7 +117,9 @@ class Channel:
         if event & _TURNED_AWAY:
             return KeyRefusedError(f"{trainer} does not allow this key; {_PAIR_AGAIN}")
         if event & _NO_HANDSHAKE:
-            return KeyRefusedError(f"the key held for {trainer} is wrong; {_PAIR_AGAIN}")
+            return KeyRefusedError(
+                f"{trainer} has another key than the one held here; {_PAIR_AGAIN}"
+            )
         return UnreachableError(f"there is no connection to {trainer}")
 
     def _connect(self) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:

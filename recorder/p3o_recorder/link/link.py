@@ -11,13 +11,11 @@ from msgspec.structs import replace
 from p3o_recorder.link.sender import Sender
 from p3o_recorder.link.trainers import Trainer
 from p3o_recorder.link.watcher import Watcher
+from p3o_teleop import console
 from p3o_teleop.messages import Plan, Preview, State, Status, wire
 from p3o_teleop.messages.keys import Invitation, KeyPair
 from p3o_teleop.metrics import Metric
 from p3o_teleop.variants import Variant
-
-FAREWELL_SECONDS = 5
-"""How long `close` goes on sending. What is left stays in the store, and goes next time."""
 
 _ABSENT = (State.GONE, State.REFUSED)
 
@@ -105,26 +103,37 @@ class Link:
         """Have another thread call `pilot` with the best weights, now and whenever they change."""
         self._watcher.feed_weights(pilot)
 
-    def close(self) -> None:
-        self.sync_now()
-        deadline = time.monotonic() + FAREWELL_SECONDS
-        while self._still_sending() and time.monotonic() < deadline:
-            time.sleep(0.02)
-        self._stop.set()
-        for sender in self._senders:
-            sender.stop()
-        for thread in (self._watcher, *self._senders):
-            thread.join()
-        self._trainer.close()
+    def close(self, *, finish_sending: bool = True) -> None:
+        try:
+            if finish_sending:
+                self._finish_sending()
+        finally:
+            self._stop.set()
+            for sender in self._senders:
+                sender.stop()
+            for thread in (self._watcher, *self._senders):
+                thread.join()
+            self._trainer.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.close(finish_sending=error is None)
 
     def _job(self) -> str | None:
         return self._sender.job if self._sender else None
+
+    def _finish_sending(self) -> None:
+        self.sync_now()
+        started, told = time.monotonic(), False
+        while self._still_sending():
+            if (waited := time.monotonic() - started) > self._trainer.farewell_seconds:
+                return
+            if waited > 3 and not told:
+                console.say("sending laps to the trainer; Ctrl-C leaves them for next time")
+                told = True
+            time.sleep(0.02)
 
     def _still_sending(self) -> bool:
         sender = self._sender

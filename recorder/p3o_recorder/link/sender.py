@@ -15,7 +15,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from p3o_datasets import DamagedError, Store, episode_to_bytes, open_store
+from p3o_datasets import DamagedError, Store, create_store, episode_to_bytes
 from p3o_recorder.link.channel import (
     Channel,
     ClosedError,
@@ -48,7 +48,7 @@ class Sender(threading.Thread):
         super().__init__(daemon=True)
         self.variant, self.plan = variant, plan
         self.job = ""
-        """Names this store in this variant, once the store exists."""
+        """Names this store in this variant, once the thread has opened the store."""
         self.unsent = 0
         self.trouble: Trouble | None = None
         self._path = store.expanduser().resolve()
@@ -103,8 +103,6 @@ class Sender(threading.Thread):
 
     def _round(self) -> None:
         nudges = self._nudges
-        if self._store is None and not self._path.exists():
-            return
         store = self._find_store() if self._store is None else self._store
         revisions = store.revisions()
         self._lacking(store, revisions)  # Counts them, in case the trainer is away.
@@ -123,7 +121,7 @@ class Sender(threading.Thread):
             self._nudges_served = nudges
 
     def _find_store(self) -> Store:
-        self._store = store = open_store(self._path)
+        self._store = store = create_store(self._path)
         # A copy has the same id, and a store made anew has the same path: both are other jobs.
         self.job = digest(store.id.encode(), os.fsencode(self._path), msgpack.encode(self.variant))
         return store

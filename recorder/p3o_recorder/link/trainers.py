@@ -13,6 +13,9 @@ class StartingError(UnreachableError):
 
 
 class Trainer(Protocol):
+    farewell_seconds: float
+    """How long a closing link goes on sending. What is left stays in the store for next time."""
+
     def address(self) -> Address: ...
 
     def revive(self) -> None: ...
@@ -22,6 +25,8 @@ class Trainer(Protocol):
 
 class Standalone:
     """Somebody else starts and ends it."""
+
+    farewell_seconds = float("inf")
 
     def __init__(self, address: Address) -> None:
         self._address = address
@@ -38,6 +43,8 @@ class Standalone:
 
 class Embedded:
     """A child of this process, which saves and ends when this one does."""
+
+    farewell_seconds = 2.0
 
     def __init__(self, *options: str) -> None:
         self._command = ["p3o_teleop", "serve", "--embedded", *options]

@@ -76,30 +76,25 @@ class Watcher(threading.Thread):
     def _keep_up(self) -> None:
         job, asked_at = self._job(), time.monotonic()
         self._asked_at = asked_at
-        # Ask for the last point again: a run that resumes from a checkpoint drops its newest ones.
-        request = wire.Watch(job, self._status.run, max(len(self.curve) - 1, 0))
+        request = wire.Watch(job, self._status.run, len(self.curve))
         update = self._channel.ask(request, wire.Update, GONE_SECONDS)
         self._asked_at, self._unanswered = None, False
-        if self._take_curve(update):
+        self._take(update)
+        if len(update.metrics) < wire.METRICS_PER_REPLY:
             self.fresh_as_of = asked_at
         if (pilot := self._pilot) and update.best not in ("", self._fetched):
             pilot(self._channel.ask(wire.Fetch(job), wire.Weights, FETCH_SECONDS))
             self._fetched = update.best
         self._channel.listen(ASK_EVERY_SECONDS)
 
-    def _take_curve(self, update: wire.Update) -> bool:
-        """Take the update in, and say whether the curve is now whole."""
-        whole = len(update.metrics) < wire.METRICS_PER_REPLY
+    def _take(self, update: wire.Update) -> None:
         if update.status.run != self._status.run:
             self.preview, self.curve, self.variant = None, update.metrics, update.variant
-        elif self.curve and update.metrics[:1] != self.curve[-1:]:
-            self.curve, whole = (), False
-        elif news := update.metrics[1 if self.curve else 0 :]:
-            self.curve += news
+        elif update.metrics:
+            self.curve += update.metrics
         if update.status.state is State.BUSY:
             self.preview = None
         self._status = update.status
-        return whole
 
     def _take_preview(self, preview: Preview) -> None:
         if self.variant:

@@ -1,0 +1,90 @@
+"""`p3o serve`."""
+
+import signal
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from p3o_teleop.cores import usable_cores
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.files import DATA_HOME
+from p3o_teleop.messages.address import DEFAULT_PORT, LOOPBACK, Address
+from p3o_teleop.messages.children import Parent, lower_priority
+from p3o_teleop.messages.piped import Failure, Listening
+
+
+def serve(
+    *,
+    workspace: Path = DATA_HOME,
+    bind: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None,
+    show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
+    embedded: bool = False,
+) -> None:
+    """Run the trainer service on its own, until Ctrl-C. It goes on with unfinished jobs.
+
+    Args:
+        workspace: The folder for runs, and for the trainer's copy of each job's episodes.
+        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0 for every network. It also prints a
+            line that lets another machine in. By default only this user, on 127.0.0.1:5730.
+        show: Train nothing, and let `p3o watch ADDRESS` see this run.
+        embedded: For `p3o drive` and `p3o watch`, which start it so: low priority, any free
+            port, no output, and it ends when its standard input does.
+    """
+    if not embedded:
+        address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
+        _serve(address, workspace, show, None, invite=bind is not None)
+        return
+    lower_priority()
+    parent = Parent(None)
+    try:
+        _serve(Address(LOOPBACK, 0), workspace, show, parent, invite=False)
+    except (P3OError, OSError) as error:
+        parent.send(Failure(str(error)))
+
+
+def _serve(
+    address: Address, workspace: Path, show: Path | None, parent: Parent | None, *, invite: bool
+) -> None:
+    from p3o_teleop.messages.local import announced
+    from p3o_trainer.service.dispatcher import Dispatcher
+    from p3o_trainer.service.display import Display
+    from p3o_trainer.service.exhibit import Exhibit
+    from p3o_trainer.service.gate import Gate, reserve
+    from p3o_trainer.service.server import Mailbox, Server
+
+    workspace = _require_folder(workspace.expanduser().resolve())
+    source: Dispatcher | Exhibit | None = Exhibit(show.expanduser().resolve()) if show else None
+    address = reserve(address)
+    stop = parent.gone if parent else threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+
+    with ExitStack() as stack:
+        display = stack.enter_context(closing(Display(quiet=parent is not None)))
+        gate = stack.enter_context(closing(Gate(address, display)))
+        mailbox = Mailbox()
+        if source is None:
+            # An embedded trainer leaves a core to the window.
+            cores = max(usable_cores() - (parent is not None), 1)
+            source = Dispatcher(workspace, cores, display, mailbox.post)
+            stack.callback(source.close)
+            stack.enter_context(announced(gate.address))
+            if parent is None:
+                source.take_up_unfinished()
+        display.log(f"listening on {gate.address}, for {show or workspace}")
+        if invite:
+            gate.invite()
+        if parent:
+            parent.saves_on_exit = True
+            parent.send(Listening(gate.address.port))
+        Server(gate, mailbox, source, display).serve(stop.is_set)
+        display.log("saving and stopping")
+
+
+def _require_folder(workspace: Path) -> Path:
+    if not next(each for each in (workspace, *workspace.parents) if each.exists()).is_dir():
+        raise BadInputError(f"{workspace} is not a folder; give --workspace a folder")
+    return workspace

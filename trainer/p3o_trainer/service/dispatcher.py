@@ -1,0 +1,157 @@
+"""Decides which job has the worker, and says where each job stands."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from p3o_teleop.errors import P3OError
+from p3o_teleop.messages import State, Status, wire
+from p3o_teleop.messages.children import Child, Ended
+from p3o_trainer.config import METHOD_NAMES
+from p3o_trainer.service.display import Display
+from p3o_trainer.service.jobs import JOBS, RECORD, Job, NotNowError, read_record, require_method
+from p3o_trainer.service.orders import Order, Progress, Show, Warm
+
+JOB_LIMIT = 100
+"""Jobs that have a window or unfinished work."""
+SILENCE_SECONDS = 15
+"""The worker reports about once a second."""
+
+Post = Callable[[Callable[[], object]], None]
+"""Has the server's own thread make a call."""
+
+
+class Dispatcher:
+    """A job keeps the worker for as long as it has work. Then the longest-waiting one gets it."""
+
+    def __init__(self, workspace: Path, cores: int, display: Display, post: Post) -> None:
+        self.jobs: dict[str, Job] = {}
+        self.current: Job | None = None
+        self._workspace, self._cores, self._display, self._post = workspace, cores, display, post
+        self._worker: Child | None = None
+        self._start_worker()
+
+    def take_up_unfinished(self) -> None:
+        for record in sorted(self._workspace.glob(f"{JOBS}/*/{RECORD}")):
+            name = record.parent.name
+            try:
+                job = Job(self._workspace, name, read_record(record.parent).variant)
+            except (P3OError, OSError) as error:
+                self._display.log(f"left a job aside: {error}")
+                continue
+            if job.has_work:
+                self.jobs[name] = job
+            else:
+                job.close()
+
+    def open(self, name: str, request: wire.Open) -> None:
+        require_method(request.plan)
+        if name not in self.jobs and len(self.jobs) >= JOB_LIMIT:
+            raise NotNowError(f"the trainer has {JOB_LIMIT} jobs already; laps are kept meanwhile")
+        job = self.jobs.get(name) or Job(self._workspace, name, request.variant)
+        job.follow(request.plan)
+        job.seen()
+        self.jobs[name] = job
+
+    def tick(self) -> None:
+        self._choose()
+        for job in [*self.jobs.values()]:
+            if not (job is self.current or job.present or job.has_work):
+                self.jobs.pop(job.name).close()
+        if self.current and (order := self.current.order()) != self._order:
+            if self._worker is None and not self.current.failure:
+                self._start_worker()
+            if self._worker:
+                self._worker.send(order)
+                self._order, self._heard_at = order, time.monotonic()
+
+    def status(self, name: str | None) -> Status:
+        """Of the job with this name, or else of the current one."""
+        job = self.current if name is None else self.jobs.get(name)
+        if job is None:
+            idle = name is None and self._warm
+            return Status(State.WAITING if idle else State.STARTING, methods=METHOD_NAMES)
+        contents = job.inbox.contents
+        return Status(
+            *self._state(job),
+            stage=job.stage,
+            method=str(job.plan.method),
+            methods=METHOD_NAMES,
+            run=str(job.run) if job.run.exists() else "",
+            episodes=contents.episodes,
+            lap_score=contents.lap.score if contents.lap else None,
+        )
+
+    def show(self) -> Show:
+        job = self.current
+        if job is None or not job.run.exists():
+            return Show()
+        lap = job.inbox.contents.lap
+        return Show(str(job.run), job.has_work, str(job.inbox.path), lap.id if lap else "")
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        for job in self.jobs.values():
+            job.close()
+
+    def _state(self, job: Job) -> tuple[State, str]:
+        if job.failure:
+            return State.FAILED, job.failure
+        if job.record.paused:
+            return State.PAUSED, ""
+        if job.record.finished == job.edition:
+            return State.FINISHED, ""
+        if self.current and job is not self.current and self.current.has_work:
+            return State.BUSY, "the trainer is on another job; these laps are kept, and wait"
+        if not self._warm:
+            return State.STARTING, "loading torch and the simulator"
+        if not job.has_work:
+            return State.WAITING, ""
+        if (silence := time.monotonic() - self._heard_at) > SILENCE_SECONDS:
+            return State.SLOW, f"training has not reported for {silence:.0f} s"
+        return State.TRAINING, ""
+
+    def _choose(self) -> None:
+        """With no work anywhere, a job whose window is open gets the previews."""
+        current = self.current
+        if current and current.has_work:
+            return
+        jobs = [current] if current else []
+        jobs += self.jobs.values()
+        chosen = max(jobs, key=lambda job: 2 if job.has_work else job.present, default=None)
+        if chosen and chosen is not current:
+            self.current = self.jobs[chosen.name] = self.jobs.pop(chosen.name)
+
+    def _start_worker(self) -> None:
+        self._warm, self._heard_at = False, time.monotonic()
+        self._order: Order | None = None
+        self._worker = Child(
+            ["p3o_trainer.service.worker", str(self._cores)],
+            Warm | Progress,
+            lambda message: self._post(partial(self._hear, message)),
+        )
+
+    def _hear(self, message: Warm | Progress | Ended) -> None:
+        self._heard_at, job = time.monotonic(), self.current
+        match message:
+            case Warm():
+                self._warm = True
+            case Ended():
+                self._worker = self._order = None
+                if job:
+                    mend = "resume goes on from the last checkpoint"
+                    job.fail(job.edition, f"the training process {message}; {mend}")
+            case Progress(edition) if job and edition == job.edition:
+                job.stage = message.stage or job.stage
+                if message.failure:
+                    job.fail(edition, message.failure)
+                elif message.done:
+                    self._finish(job)
+
+    def _finish(self, job: Job) -> None:
+        try:
+            job.finish(job.edition)
+        except OSError as error:
+            job.fail(job.edition, f"the trainer cannot write to its disk: {error.strerror}")

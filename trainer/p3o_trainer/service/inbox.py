@@ -1,0 +1,94 @@
+"""A job's own store on the trainer's disk, and the uploads that are on their way into it."""
+
+import mmap
+import os
+import tempfile
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import msgspec
+
+from p3o_datasets import (
+    EPISODE_BYTES_LIMIT,
+    Episode,
+    Labels,
+    create_store,
+    episode_from_bytes,
+)
+from p3o_datasets.folder import FILE_BYTES_LIMIT
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.messages import wire
+from p3o_teleop.messages.keys import digest
+from p3o_teleop.variants import Variant
+
+EPISODE_LIMIT = 20_000
+UPLOAD_LIMIT = 4
+"""Unfinished uploads in a job. Past this the oldest is dropped, and its sender starts it again."""
+
+
+class Contents(NamedTuple):
+    revisions: dict[str, int]
+    digest: str
+    episodes: int
+    """Without the deleted ones."""
+    lap: Episode | None
+    """The latest that can be shown as a ghost."""
+
+
+class Inbox:
+    """One thread calls `take`. Any other may read `contents`."""
+
+    def __init__(self, path: Path, variant: Variant) -> None:
+        self.path, self._variant = path, variant
+        self._store = create_store(path)
+        self._spools: dict[tuple[str, int], IO[bytes]] = {}
+        self.contents = self._survey()
+
+    def take(self, piece: wire.Upload) -> wire.Received:
+        limit = EPISODE_BYTES_LIMIT if piece.labels_of is None else FILE_BYTES_LIMIT
+        if not 0 < piece.size <= limit or piece.offset + len(piece.data) > piece.size:
+            raise BadInputError(f"an upload is 1 to {limit:,} bytes, and its pieces lie within it")
+        spool = self._spool(piece)
+        if piece.offset == spool.tell():
+            spool.write(piece.data)
+        if spool.tell() < piece.size:
+            return wire.Received(spool.tell())
+        with self._spools.pop((piece.digest, piece.size)):
+            spool.flush()
+            # Mapped, so that an episode of any length is checked in little memory.
+            data = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
+            if piece.labels_of is None:
+                self._add(episode_from_bytes(data))
+            else:
+                self._store.apply_labels(piece.labels_of, wire.decode(data, Labels))
+        self.contents = self._survey()
+        return wire.Received(piece.size)
+
+    def _spool(self, piece: wire.Upload) -> IO[bytes]:
+        """A file with no name, which leaves nothing behind when the trainer is killed."""
+        name = piece.digest, piece.size
+        spool = self._spools.pop(name, None) or tempfile.TemporaryFile(dir=self.path.parent)  # noqa: SIM115
+        self._spools[name] = spool
+        if len(self._spools) > UPLOAD_LIMIT:
+            self._spools.pop(next(iter(self._spools))).close()
+        spool.seek(0, os.SEEK_END)
+        return spool
+
+    def _add(self, episode: Episode) -> None:
+        if episode.variant != self._variant:
+            raise BadInputError(f"episode {episode.short_id} is not in this job's variant")
+        if len(self.contents.revisions) >= EPISODE_LIMIT:
+            raise BadInputError(f"a job holds at most {EPISODE_LIMIT:,} episodes; use a new store")
+        self._store.add(episode)
+
+    def _survey(self) -> Contents:
+        episodes = self._store.everything()
+        revisions = {episode.id: episode.labels.revision for episode in episodes}
+        kept = [episode for episode in episodes if not episode.labels.deleted]
+        lap = next(filter(_makes_a_ghost, reversed(kept)), None)
+        return Contents(revisions, digest(msgspec.msgpack.encode(revisions)), len(kept), lap)
+
+
+def _makes_a_ghost(episode: Episode) -> bool:
+    has_track = episode.seed is not None and "poses" not in episode.info.absent
+    return has_track and episode.driver != "agent"

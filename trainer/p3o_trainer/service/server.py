@@ -1,0 +1,147 @@
+"""The service's loop. It never waits for anything but the next event."""
+
+import queue
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import zmq
+
+from p3o_teleop.errors import P3OError
+from p3o_teleop.messages import wire
+from p3o_teleop.messages.feed import Message
+from p3o_teleop.messages.keys import digest
+from p3o_trainer.service.audience import Audience
+from p3o_trainer.service.dispatcher import Dispatcher
+from p3o_trainer.service.display import Display
+from p3o_trainer.service.exhibit import Exhibit
+from p3o_trainer.service.gate import Caller, Gate
+from p3o_trainer.service.jobs import NotNowError
+from p3o_trainer.service.reports import best_weights, update
+
+TICK_SECONDS = 0.25
+PIECE_QUEUE_LIMIT = 64
+
+
+class Mailbox:
+    """Lets other threads have the loop's thread make a call."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self.bell, self._button = socket.socketpair()
+        self.bell.setblocking(False)
+        self._button.setblocking(False)
+
+    def post(self, call: Callable[[], object]) -> None:
+        self._calls.put(call)
+        with suppress(BlockingIOError):
+            self._button.send(b"!")
+
+    def deliver(self) -> None:
+        with suppress(BlockingIOError):
+            self.bell.recv(4096)
+        while not self._calls.empty():
+            self._calls.get()()
+
+
+class Server:
+    def __init__(
+        self, gate: Gate, mailbox: Mailbox, source: Dispatcher | Exhibit, display: Display
+    ) -> None:
+        self._gate, self._mailbox, self._source, self._display = gate, mailbox, source, display
+        self._audience = Audience(gate, mailbox.post, display)
+        # Uploads are checked and synced to disk on this thread, however long they are.
+        self._clerk = ThreadPoolExecutor(1)
+        self._pieces_queued = 0
+        self._changed = True
+
+    def serve(self, stopped: Callable[[], bool]) -> None:
+        poller = zmq.Poller()
+        for each in (*self._gate.sockets, self._mailbox.bell.fileno()):
+            poller.register(each, zmq.POLLIN)
+        next_tick = 0.0
+        try:
+            while not stopped():
+                poller.poll(int(1000 * TICK_SECONDS))
+                self._mailbox.deliver()
+                for caller, request in self._gate.requests():
+                    self._reply(caller, partial(self._answer, caller, request))
+                if self._changed or time.monotonic() > next_tick:
+                    self._changed, next_tick = False, time.monotonic() + TICK_SECONDS
+                    self._tick()
+        finally:
+            self._clerk.shutdown(cancel_futures=True)
+            self._audience.close()
+
+    def _tick(self) -> None:
+        source = self._source
+        source.tick()
+        self._audience.tick(source.current.name if source.current else None, source.show())
+        jobs = [(job.record.variant.name, source.status(name)) for name, job in source.jobs.items()]
+        self._display.update(jobs, len(self._audience))
+
+    def _reply(self, caller: Caller, answer: Callable[[], Message | None]) -> None:
+        try:
+            reply = answer()
+        except NotNowError as error:
+            reply = wire.Refusal(str(error), lasting=False)
+        except P3OError as error:
+            self._display.refused(str(error))
+            reply = wire.Refusal(str(error))
+        except OSError as error:
+            reply = wire.Refusal(f"the trainer's disk failed it: {error.strerror}", lasting=False)
+        if reply:
+            self._gate.reply(caller, reply)
+
+    def _answer(self, caller: Caller, request: wire.Request) -> Message | None:
+        assert not isinstance(request, wire.Pair)
+        # A job belongs to the key that opened it, and no name that a client chose reaches the disk.
+        name = None if request.job is None else digest(caller.key, request.job.encode())
+        match request:
+            case wire.Watch():
+                self._audience.admit(caller, name)
+                return update(self._source.status(name), request)
+            case wire.Fetch():
+                return best_weights(self._source.status(name))
+            case wire.Open():
+                self._source.open(str(name), request)
+                self._changed = True
+                return wire.Done()
+        return self._serve_job(caller, str(name), request)
+
+    def _serve_job(
+        self,
+        caller: Caller,
+        name: str,
+        request: wire.Check | wire.Upload | wire.Pause | wire.Restart,
+    ) -> Message | None:
+        if (job := self._source.jobs.get(name)) is None:
+            return wire.Closed()
+        job.seen()
+        match request:
+            case wire.Check():
+                return wire.Holdings(job.inbox.contents.revisions)
+            case wire.Upload():
+                return self._queue(caller, partial(job.inbox.take, request))
+            case wire.Pause():
+                job.pause(request.paused)
+            case wire.Restart() if request.run == str(job.run):
+                job.restart()
+        self._changed = True
+        return wire.Done()
+
+    def _queue(self, caller: Caller, take: Callable[[], wire.Received]) -> None:
+        if self._pieces_queued >= PIECE_QUEUE_LIMIT:
+            raise NotNowError("the trainer is behind with uploads; laps are kept meanwhile")
+        self._pieces_queued += 1
+        self._clerk.submit(take).add_done_callback(
+            lambda future: self._mailbox.post(partial(self._taken, caller, future))
+        )
+
+    def _taken(self, caller: Caller, future: Future[wire.Received]) -> None:
+        self._pieces_queued -= 1
+        self._changed = True
+        self._reply(caller, future.result)

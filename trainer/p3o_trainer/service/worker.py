@@ -1,0 +1,125 @@
+"""The process that trains. It follows the server's latest order, a slice of work at a time."""
+
+import shutil
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import BaseFileLock, FileLock
+from msgspec.structs import asdict
+
+from p3o_teleop.errors import P3OError
+from p3o_teleop.files import rename
+from p3o_teleop.messages.children import Parent
+from p3o_trainer.service.orders import Order, Progress, Warm
+
+if TYPE_CHECKING:
+    from p3o_trainer.training import Training
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._training: Training | None = None
+        self._lock: BaseFileLock | None = None
+        self._run = self._taught = ""
+
+    def work(self, order: Order) -> Progress:
+        """Do a slice of what is ordered. A failure leaves the run at its last checkpoint."""
+        try:
+            return self._follow(order)
+        except (P3OError, OSError, MemoryError) as error:
+            reason = str(error) or "the trainer ran out of memory"
+        except Exception as error:
+            traceback.print_exc()
+            reason = f"training crashed: {error!r}"
+        self.close()
+        return Progress(order.edition, failure=reason)
+
+    def close(self) -> None:
+        training, self._training, self._run, self._taught = self._training, None, "", ""
+        try:
+            if training:
+                training.close()
+        finally:
+            if self._lock:
+                self._lock.release()
+
+    def _follow(self, order: Order) -> Progress:
+        from p3o_datasets import open_store
+
+        if self._training is None or order.run != self._run:
+            self.close()
+            self._training, self._run = self._open(order), order.run
+        training = self._training
+        if order.train and order.edition != self._taught:
+            training.teach(open_store(order.store))
+            self._taught = order.edition
+        if order.train and not training.done:
+            training.step()
+        if order.train and training.done and training.position.stage < len(training.method.stages):
+            raise P3OError(
+                "there is nothing to learn from: every frame is idle, bad, trimmed, driven by the "
+                "agent or outside --only; drive another lap"
+            )
+        if self._taught and not order.train:
+            training.save()
+        return Progress(order.edition, training.stage, done=order.train and training.done)
+
+    def _open(self, order: Order) -> "Training":
+        from p3o_trainer.config import RunConfig
+        from p3o_trainer.training import Training
+
+        # Wait for the worker of a killed trainer, which may still be saving this job.
+        self._lock = FileLock(Path(order.store).with_name("worker.lock"))
+        self._lock.acquire()
+        run = Path(order.run)
+        if not run.exists():
+            # Made aside and then moved, so that a kill never leaves half a run.
+            draft = run.with_name(f".{run.name}")
+            shutil.rmtree(draft, ignore_errors=True)
+            Training.create(draft, order.variant, RunConfig(**asdict(order.plan))).close()
+            rename(draft, run)
+        return Training.resume(run)
+
+
+def warm_up(cores: int) -> None:
+    """Pay for imports and compiling while the first lap is being driven."""
+    import numpy as np
+    import torch
+
+    import p3o_trainer.training  # noqa: F401
+    from p3o_teleop.sim.batch import Simulator
+    from p3o_teleop.variants import BUILT_IN
+    from p3o_trainer.threads import use_cores
+
+    use_cores(cores)
+    simulator = Simulator(BUILT_IN["env0"], 1)
+    simulator.start(0, 0, 0)
+    simulator.step(np.zeros((1, 3), np.float32))
+    simulator.observe()
+    # The first optimiser imports much of torch's compiler.
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
+
+
+def main() -> None:
+    parent = Parent(Order)
+    warm_up(int(sys.argv[1]))
+    parent.saves_on_exit = True
+    parent.send(Warm())
+    worker = Worker()
+    order: Order | None = None
+    while True:
+        orders = parent.receive(wait=order is None)
+        order = orders[-1] if orders else order
+        if parent.gone.is_set() or order is None:
+            break
+        progress = worker.work(order)
+        parent.send(progress)
+        if progress.done or progress.failure or not order.train:
+            order = None
+    worker.close()
+
+
+if __name__ == "__main__":
+    main()
