@@ -37,6 +37,10 @@ class Episode:
     def __repr__(self) -> str:
         return f"<Episode {self.short_id}: {self.frames} frames in {self.variant.name}>"
 
+    def copy(self) -> "Episode":
+        """The same episode with no array in memory."""
+        return Episode(self.info, self.labels, self.read)
+
     @property
     def short_id(self) -> str:
         return self.id[:SHORT_ID]
@@ -152,12 +156,13 @@ def _require_meaningful(name: str, rows: NDArray[Any]) -> None:
 def describe(setup: Setup, ending: Ending, arrays: Arrays, observation_count: int) -> Info:
     frames = len(arrays["actions"])
     absent: list[Any] = [name for name in ("rewards", "times", "poses") if name not in arrays]
+    absent += ["last_observation"] * (observation_count == frames)
     return Info(
         **{name: getattr(setup, name) for name in Setup.__struct_fields__},
         frames=frames,
         ending=ending,
         score=float(arrays["rewards"].sum()) if "rewards" in arrays else None,
-        absent=(*absent, *["last_observation"] * (observation_count == frames)),
+        absent=tuple(absent),
     )
 
 

@@ -85,8 +85,10 @@ def redraw(episode: Episode, variant: Variant) -> Episode:
         platform=this_platform(),
         versions=library_versions(),
     )
-    kept = {name: episode.array(name) for name in episode.info.layouts() if name != "observations"}
-    arrays = kept | {"observations": observations, "poses": poses, "rewards": rewards[1:]}
+    arrays = {
+        name: episode.array(name) for name in episode.info.layouts() if name != "observations"
+    }
+    arrays.update(observations=observations, poses=poses, rewards=rewards[1:])
     redrawn = make_episode(setup, episode.ending, **arrays)
     return Episode(redrawn.info, episode.labels, redrawn.read)
 

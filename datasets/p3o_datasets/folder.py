@@ -53,6 +53,10 @@ def read_file(root: Root, key: str) -> bytes:
     return data
 
 
+def read_episode_file(root: Root, episode_id: str, key: str) -> bytes:
+    return read_file(root, f"{EPISODES}/{episode_id}/{key}")
+
+
 def is_store(root: Root) -> bool:
     """Whether this is a store. One in a newer format is refused."""
     versions = []
@@ -94,12 +98,15 @@ def read_info(root: Root, episode_id: str) -> Info:
     return _read_document(root, f"{EPISODES}/{episode_id}/{METADATA}", episode_id, parse)
 
 
+def array_metadata_files(info: Info) -> dict[str, bytes]:
+    """These need no checksum, because they follow from `info`, which has one."""
+    layouts = info.layouts().items()
+    return {f"{name}/{METADATA}": codec.array_metadata(layout) for name, layout in layouts}
+
+
 def metadata_files(info: Info) -> dict[str, bytes]:
     """The files of an episode's folder that are not chunks."""
-    files = {METADATA: codec.group_metadata(codec.seal(info))}
-    for name, layout in info.layouts().items():
-        files[f"{name}/{METADATA}"] = codec.array_metadata(layout)
-    return files
+    return array_metadata_files(info) | {METADATA: codec.group_metadata(codec.seal(info))}
 
 
 def lay_out(root: Path) -> None:

@@ -19,7 +19,8 @@ from p3o_teleop.observation import Pixels
 def recover(root: Path) -> dict[str, str]:
     """Recover every lap whose lock is free. Returns id to cause for those that must wait."""
     waiting = {}
-    stems = {entry.stem for entry in (root / INCOMING).glob("*")}
+    # A lock on its own may be one that a recorder has made and is about to take.
+    stems = {entry.stem for entry in (root / INCOMING).glob("*") if entry.suffix != ".lock"}
     for name in sorted(stem for stem in stems if re.match(ID_PATTERN, stem)):
         draft = Draft(root, name)
         try:

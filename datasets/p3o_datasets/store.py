@@ -60,7 +60,7 @@ class Store(Sequence[Episode]):
     def __getitem__(self, which: slice) -> list[Episode]: ...
     def __getitem__(self, which: int | str | slice) -> Episode | list[Episode]:
         if isinstance(which, str):
-            if which not in self:
+            if not self.has(which):
                 raise KeyError(which)
             return self._episode(*self._read(which))
         if isinstance(which, slice):
@@ -68,8 +68,12 @@ class Store(Sequence[Episode]):
         return self._episode(*self._entries[self._listing()[which]])
 
     def __contains__(self, which: object) -> bool:
-        name = which.id if isinstance(which, Episode) else str(which)
-        return bool(re.match(ID_PATTERN, name)) and (self.root / EPISODES / name).is_dir()
+        return self.has(which.id if isinstance(which, Episode) else str(which))
+
+    def has(self, episode_id: str) -> bool:
+        return (
+            bool(re.match(ID_PATTERN, episode_id)) and (self.root / EPISODES / episode_id).is_dir()
+        )
 
     @cached_property
     def id(self) -> str:
@@ -91,6 +95,11 @@ class Store(Sequence[Episode]):
         entries = sorted(self._entries.values(), key=lambda entry: (entry[0].started, entry[0].id))
         return [self._episode(*entry) for entry in entries]
 
+    def stamp(self) -> list[int]:
+        """Changes when an episode arrives or a label is saved. Cheap enough for every frame."""
+        places = (self.root / name for name in (EPISODES, folder.LABELS))
+        return [p.stat().st_mtime_ns for p in places if isinstance(p, Path) and p.exists()]
+
     def revisions(self) -> dict[str, int]:
         """Id to the revision of its labels."""
         revisions = {}
@@ -106,7 +115,7 @@ class Store(Sequence[Episode]):
         """
         root = self.writable()
         added = False
-        if episode.id not in self:
+        if not self.has(episode.id):
             episode.check()
             draft = Draft(root, uuid.uuid4().hex)
             try:
@@ -169,7 +178,7 @@ class Store(Sequence[Episode]):
         self, episode_id: str, change: Callable[[Labels], Labels]
     ) -> tuple[Labels, Labels]:
         root = self.writable()
-        if episode_id not in self:
+        if not self.has(episode_id):
             raise BadInputError(f"{self.path} has no episode {episode_id[:32]!r}")
         with folder.store_lock(root):
             info, old = self._read(episode_id)
@@ -185,7 +194,7 @@ class Store(Sequence[Episode]):
         return folder.read_info(self.root, episode_id), folder.read_labels(self.root, episode_id)
 
     def _episode(self, info: Info, labels: Labels) -> Episode:
-        return Episode(info, labels, partial(folder.read_file, self.root / f"{EPISODES}/{info.id}"))
+        return Episode(info, labels, partial(folder.read_episode_file, self.root, info.id))
 
     def _listing(self) -> list[str]:
         if self._listed is None:

@@ -4,14 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p3o_datasets.episode import Episode
-from p3o_datasets.labels import BAD, RANGE_LIMIT, Labels, Range, Span, spans
+from p3o_datasets.labels import BAD, GOOD, RANGE_LIMIT, Labels, Range, Span, spans
 from p3o_teleop.actions import GAS
 from p3o_teleop.observation import FPS
 from p3o_teleop.pose import Pose
 
 SHORTEST_FRAMES = 5
 """Anything briefer is a wheel over the kerb, or a twitch."""
-JOINED_GAP_FRAMES = 15
+JOINED_GAP_FRAMES = 40
+"""A car that goes round and round in one spin gets one suggestion."""
 SPIN_SLIP = np.radians(45)
 """A car whose nose is this far from the way it is going has lost its grip."""
 SPIN_LEAST_SPEED = 8.0
@@ -36,7 +37,7 @@ def suggest_labels(episode: Episode) -> list[Range]:
 
 def pending(suggestions: list[Range], labels: Labels, frames: int) -> list[Range]:
     """Those that would change anything, and that no "good" range overrules."""
-    decided = ~labels.kept(frames) | Labels(ranges=labels.ranges).tagged(["good"], frames)
+    decided = ~labels.kept(frames) | Labels(ranges=labels.ranges).tagged([GOOD], frames)
     return [each for each in suggestions if not decided[each.start : each.stop].all()]
 
 

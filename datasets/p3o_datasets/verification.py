@@ -35,10 +35,8 @@ def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
         detail = f"episode {key[:SHORT_ID]} is damaged: its folder is missing"
         findings.append(Finding(key, "damaged", detail))
     with progress_bar() as bar:
-        episodes = store.everything()[::-1]
-        for _ in bar.track(range(len(episodes)), description="verifying"):
-            # Taken off the list, so that its arrays are freed.
-            findings.append(_examine(store, episodes.pop(), simulating))
+        for episode in bar.track(store.everything(), description="verifying"):
+            findings.append(_examine(store, episode.copy(), simulating))
     return findings
 
 
@@ -52,7 +50,7 @@ def repair(store: Store) -> list[str]:
             done.append(f"episode {key[:SHORT_ID]} is gone, and is now forgotten")
         for key in store.ids():
             try:
-                files = folder.metadata_files(folder.read_info(root, key))
+                files = folder.array_metadata_files(folder.read_info(root, key))
             except DamagedError:
                 continue
             place = root / folder.EPISODES / key
@@ -81,14 +79,14 @@ def _wrong_files(root: folder.Root, expected: dict[str, bytes]) -> Iterator[str]
 def _lost_episodes(store: Store) -> list[str]:
     labels = store.root / folder.LABELS
     names = [entry.stem for entry in labels.iterdir()] if labels.is_dir() else []
-    return [name for name in names if re.match(ID_PATTERN, name) and name not in store]
+    return [name for name in names if re.match(ID_PATTERN, name) and not store.has(name)]
 
 
 def _examine(store: Store, episode: Episode, simulating: bool) -> Finding:
     place = store.root / folder.EPISODES / episode.id
     try:
         episode.check()
-        for key in _wrong_files(place, folder.metadata_files(episode.info)):
+        for key in _wrong_files(place, folder.array_metadata_files(episode.info)):
             raise episode.damage(key, "is missing or altered")
     except DamagedError as error:
         return Finding(episode.id, "damaged", str(error))

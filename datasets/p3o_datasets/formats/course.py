@@ -41,10 +41,8 @@ def read(folder: Path, note: Note) -> Iterator[Found]:
     if gaps := steps.total() - steps[step]:
         note(f"{folder}: the numbers have {gaps} gaps, and each starts a new episode")
     for lap in _laps(_without_blanks(pairs, note), step):
-        arrays = {
-            "observations": np.stack([frame.observation for frame in lap]),
-            "actions": np.stack([frame.action for frame in lap]),
-        }
+        _, observations, actions = map(np.stack, zip(*lap, strict=True))
+        arrays = {"observations": observations, "actions": actions}
         yield Found(str(folder), arrays, stride=step)
 
 

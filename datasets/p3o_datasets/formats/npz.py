@@ -46,8 +46,8 @@ def read(path: Path, note: Note) -> Iterator[Found]:
             for group, members in _groups(archive, str(path)).items():
                 name = f"{path}: {group}" if group else str(path)
                 yield from _split(name, _load(archive, members, str(path)), note)
-    except (zipfile.BadZipFile, RuntimeError, UnicodeError):
-        raise BadInputError(f"{path} is truncated or is not an npz file; copy it again") from None
+    except (zipfile.BadZipFile, RuntimeError, UnicodeError, OSError):
+        raise BadInputError(f"{path} is unreadable, truncated or not npz; copy it again") from None
 
 
 def _groups(archive: zipfile.ZipFile, name: str) -> dict[str, dict[str, zipfile.ZipInfo]]:
@@ -118,6 +118,7 @@ def _split(name: str, arrays: dict[str, NDArray[Any]], note: Note) -> Iterator[F
     extra = int(len(observations) > rows)
     following = arrays.get("next_observations", np.empty(0))
     for index, (start, stop) in enumerate(pairwise([0, *ends])):
+        lap: dict[str, NDArray[Any]]
         lap = {key: arrays[key][start:stop] for key in ("actions", "rewards") if key in arrays}
         lap["observations"] = observations[start + index * extra : stop + (index + 1) * extra]
         if not extra and (following.shape, following.dtype) == (

@@ -1,0 +1,118 @@
+"""Times `p3o data list` and `p3o replay` on a store of many laps, and weighs a frame.
+
+    xvfb-run -s "-screen 0 1280x720x24" python benchmarks/store_scale.py [--laps 1000]
+
+The store is ten scripted laps and copies of them, whose chunks are hard links. Linux and macOS.
+"""
+
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import tyro
+
+P3O = [sys.executable, "-m", "p3o_teleop"]
+ORIGINALS = 10
+SEEKS = 1000
+
+
+def build(path, laps):
+    from msgspec.structs import replace
+
+    from p3o_datasets import Labels, folder, open_store
+
+    for lap in range(ORIGINALS):
+        options = f"--variant env{lap % 7} --seed {1_000_000 + lap} --laps 1 --trainer none"
+        command = [*P3O, "drive", "--store", path, "--driver", "scripted", "--headless"]
+        subprocess.run([*command, *options.split()], check=True, capture_output=True)
+    originals = list(open_store(path))
+    for lap in range(ORIGINALS, laps):
+        original = originals[lap % ORIGINALS]
+        info = replace(original.info, id=uuid.uuid4().hex)
+        source, place = (path / folder.EPISODES / each.id for each in (original, info))
+        for name in info.layouts():
+            (place / name).mkdir(parents=True)
+        for key, data in folder.metadata_files(info).items():
+            (place / key).write_bytes(data)
+        for key in info.chunk_keys():
+            os.link(source / key, place / key)
+        folder.write_labels(path, info.id, Labels())
+
+
+def bytes_a_frame(path):
+    from p3o_datasets import open_store
+
+    sizes = {}
+    for episode in open_store(path):
+        files = (path / "episodes" / episode.id).rglob("*.*")
+        size = sum(each.stat().st_size for each in files) / episode.frames
+        sizes[episode.variant.name] = max(sizes.get(episode.variant.name, 0), round(size))
+    return dict(sorted(sizes.items()))
+
+
+def run_replay(path, launched):
+    """The real command, in a process of its own, with its event loop swapped for a script."""
+    from p3o_recorder.replay import command
+    from p3o_teleop import cli
+
+    def script(window, controls):
+        def show():
+            command.draw_screen(window.canvas(), controls)
+            window.show()
+
+        review, rng = controls.review, random.Random(0)
+        show()
+        print(f"replay: first picture {time.time() - launched:.2f} s after launch")
+        review.clip.surveying.result()
+        print(f"replay: minimap and suggestions after {time.time() - launched:.2f} s")
+        times = {"seek": [], "change of episode": []}
+        for seek in range(SEEKS):
+            start = time.perf_counter()
+            if seek % 5:
+                review.clip.timeline.seek(rng.randrange(review.clip.episode.frames))
+            else:
+                review.go_to(rng.randrange(len(review.catalogue.rows)))
+            show()
+            times["seek" if seek % 5 else "change of episode"].append(time.perf_counter() - start)
+            review.clip.surveying.result()
+        for name, each in times.items():
+            middle, high = (1000 * sorted(each)[int(len(each) * share)] for share in (0.5, 0.99))
+            print(f"replay: {name} and redraw {middle:.1f} ms median, {high:.1f} ms at p99")
+        unit = 1e6 if sys.platform == "darwin" else 1e3
+        print(f"replay: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit:.0f} MB at most")
+
+    command._run = script
+    cli.main(["replay", str(path)])
+
+
+def main(laps: int = 1000, store: Path | None = None, launched: float | None = None) -> None:
+    """Args:
+    laps: The size of the store.
+    store: Keep the store here, and use it as it is if it exists.
+    launched: For the child that runs the window: when it was started.
+    """
+    if launched:
+        run_replay(store, launched)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        path = store or Path(scratch) / "store"
+        if not path.exists():
+            build(path, laps)
+        start = time.perf_counter()
+        listed = subprocess.run([*P3O, "data", "list", path], check=True, capture_output=True)
+        print(
+            f"list: {time.perf_counter() - start:.2f} s, {listed.stdout.splitlines()[-1].decode()}"
+        )
+        child = [sys.executable, __file__, "--store", path, "--launched", str(time.time())]
+        subprocess.run(child, check=True)
+        print(f"bytes a frame: {bytes_a_frame(path)}")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

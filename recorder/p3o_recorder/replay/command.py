@@ -1,0 +1,52 @@
+"""The `p3o replay` command."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pygame
+
+from p3o_datasets import open_store
+from p3o_datasets.selection import find_episode, require_episodes
+from p3o_recorder.replay.controls import Controls
+from p3o_recorder.replay.review import Review
+from p3o_recorder.replay.views.screen import draw_screen
+from p3o_recorder.window import Window
+from p3o_teleop.observation import FPS
+from p3o_teleop.variants import load_variant
+
+IDLE_MILLISECONDS = 200
+"""A paused window is drawn only on input and this often, which leaves the cores to a trainer."""
+
+
+def replay(store: Path, /, episode: str | None = None, variant: str | None = None) -> None:
+    """Play, label and trim recorded episodes. H in the window lists the keys.
+
+    Args:
+        store: A store's folder, or a zip of it, which can be watched but not labelled.
+        episode: The id, or its start, of the episode to open. Default: the newest.
+        variant: Redraw the episodes in this look.
+    """
+    opened, look = open_store(store), load_variant(variant) if variant else None
+    require_episodes(opened)
+    first = find_episode(opened, episode) if episode else None
+    mend = f"`p3o data` lists, labels and exports {store} without one"
+    with Window("P3O replay", mend) as window, closing(Review(opened, look)) as review:
+        if first:
+            review.catalogue.in_bin = first.labels.deleted
+            review.relist(follow=first.id)
+        _run(window, Controls(review))
+
+
+def _run(window: Window, controls: Controls) -> None:
+    review, clock = controls.review, pygame.time.Clock()
+    pygame.key.set_repeat(300, 20)
+    while not controls.done:
+        draw_screen(window.canvas(), controls)
+        window.show()
+        playing = review.clip and review.clip.timeline.playing
+        waited = [] if playing else [pygame.event.wait(IDLE_MILLISECONDS)]
+        seconds = clock.tick(FPS) / 1000
+        with review.showing_errors():
+            review.tick(seconds)
+        for event in [*waited, *pygame.event.get()]:
+            controls.handle(event, window.canvas())

@@ -1,0 +1,191 @@
+"""Everything that can be done in the replay window, with no window."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from p3o_datasets import DamagedError, Labels, Range, Store, suggestions
+from p3o_datasets.exporting import export_gif
+from p3o_recorder.notices import Notices
+from p3o_recorder.replay.catalogue import Catalogue
+from p3o_recorder.replay.clip import Clip
+from p3o_recorder.replay.history import Edit, History
+from p3o_teleop.errors import P3OError
+from p3o_teleop.variants import BUILT_IN, Variant
+
+
+class Review:
+    """Labelling acts on the selected frames, or on the whole episode if none are selected."""
+
+    def __init__(self, store: Store, look: Variant | None = None, gifs: Path = Path()) -> None:
+        self.store, self._gifs = store, gifs
+        self.catalogue, self._history, self.notices = Catalogue(store), History(store), Notices()
+        self.look = look
+        """The variant to redraw in, or None for each episode's own."""
+        self._looks = list(dict.fromkeys([None, look, *BUILT_IN.values()]))
+        self.show_pixels = False
+        self.clip: Clip | None = None
+        self.trouble = ""
+        """Why the current episode cannot be opened."""
+        self._background = ThreadPoolExecutor(2)
+        self.saving_gif: Future[Path] | None = None
+        self._stamp = store.stamp()
+        self.open_current()
+
+    def close(self) -> None:
+        self._background.shutdown()
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        """A full disk or a read-only store is news for the banner, not the end of the window."""
+        try:
+            yield
+        except P3OError as error:
+            self.notices.warn(str(error))
+        except OSError as error:
+            self.notices.warn(f"Not saved: {error.strerror}")
+
+    def tick(self, seconds: float) -> None:
+        if self.clip:
+            self.clip.timeline.tick(seconds)
+        if self.saving_gif and self.saving_gif.done():
+            saved, self.saving_gif = self.saving_gif, None
+            self.notices.tell(f"Saved {saved.result()}")
+        if (stamp := self.store.stamp()) != self._stamp:
+            self._stamp = stamp
+            self.store.refresh()
+            self.relist()
+
+    def relist(self, follow: str | None = None) -> None:
+        self.catalogue.update(follow)
+        self.open_current()
+
+    def go_to(self, row: int) -> None:
+        self.catalogue.go_to(row)
+        self.open_current()
+
+    def open_current(self) -> None:
+        listed, old = self.catalogue.current, self.clip
+        if listed and old and listed.id == old.episode.id:
+            old.episode.labels = listed.labels
+            return
+        if old:
+            old.surveying.cancel()
+        self.clip, self.trouble = None, ""
+        if listed:
+            try:
+                self.clip = Clip(listed.copy(), old.timeline.speed if old else 1, self._background)
+            except DamagedError as error:
+                self.trouble = str(error)
+
+    def tag(self, tag: str) -> None:
+        span = self._open().timeline.selection
+        if not tag.strip():
+            return
+        if span:
+            self._edit(f"{tag} on {self._target()}", lambda old: old.with_range(Range(*span, tag)))
+        else:
+            self._edit(f"{tag} on {self._target()}", lambda old: old.with_tag(tag))
+
+    def note(self, text: str) -> None:
+        span, what = self._open().timeline.selection, f"note on {self._target()}"
+        if span and text:
+            self._edit(what, lambda old: old.with_range(Range(*span, "note", text)))
+        elif not span:
+            self._edit(what, partial(replace, note=text))
+
+    def clear(self) -> None:
+        span = self._open().timeline.selection
+        self._edit(f"no tags on {self._target()}", lambda old: old.without(span=span))
+
+    def trim(self) -> None:
+        span = self._open().timeline.selection
+        if not (span or self._open().episode.labels.trim):
+            raise P3OError("Select the frames to keep first, with I and O or a right-button drag")
+        self._edit(
+            f"trimmed to {self._target()}" if span else "no trim", partial(replace, trim=span)
+        )
+
+    def toggle_deleted(self) -> None:
+        """This works on an episode that is too damaged to open, too."""
+        deleted = not self.catalogue.in_bin
+        self._edit("moved to the bin" if deleted else "restored", partial(replace, deleted=deleted))
+
+    def next_suggestion(self) -> None:
+        """Select the suggestion after the selected one, and go to its start."""
+        timeline, found = self._open().timeline, self._suggestions()
+        places = sorted({(each.start, each.stop) for each in found})
+        after = timeline.selection or (timeline.frame, 0)
+        timeline.selection = next((each for each in places if each > after), places[0])
+        timeline.seek(timeline.selection[0])
+
+    def accept(self) -> None:
+        """Accept the suggestions that lie within the selection, or all of them."""
+        clip = self._open()
+        start, stop = clip.timeline.selection or (0, clip.episode.frames)
+        chosen = [each for each in self._suggestions() if start <= each.start and each.stop <= stop]
+        reasons = ", ".join(dict.fromkeys(each.note for each in chosen))
+        self._edit(f"bad ({reasons})", partial(suggestions.accept, suggestions=chosen))
+
+    def undo(self) -> None:
+        self._show(self._history.undo(), "Undone")
+
+    def redo(self) -> None:
+        self._show(self._history.redo(), "Redone")
+
+    def next_look(self, step: int) -> None:
+        if not self._open().can_be_drawn:
+            raise P3OError("This episode came without its track or poses, so it has only one look")
+        self.look = self._looks[(self._looks.index(self.look) + step) % len(self._looks)]
+        self.show_pixels = False
+
+    def save_gif(self) -> None:
+        clip = self._open()
+        if self.saving_gif:
+            raise P3OError("The last GIF is still being saved")
+        episode, look = clip.episode.copy(), self.look if clip.can_be_drawn else None
+        start, stop = clip.timeline.selection or episode.labels.trim or (0, episode.frames)
+        stem = f"{episode.short_id}-{start}-{stop}"
+        paths = (self._gifs / f"{stem}{f'-{copy}' * (copy > 1)}.gif" for copy in count(1))
+        path = next(each for each in paths if not each.exists()).resolve()
+
+        def save() -> Path:
+            export_gif(episode, path, (start, stop), look)
+            return path
+
+        self.saving_gif = self._background.submit(save)
+
+    def _open(self) -> Clip:
+        if self.clip is None:
+            raise P3OError(self.trouble or "No episode is open")
+        return self.clip
+
+    def _suggestions(self) -> list[Range]:
+        if found := self._open().suggestions:
+            return found
+        raise P3OError("There are no suggestions for this episode")
+
+    def _target(self) -> str:
+        span = self._open().timeline.selection
+        return f"frames {span[0]}:{span[1]}" if span else "the episode"
+
+    def _edit(self, what: str, change: Callable[[Labels], Labels]) -> None:
+        episode = self.catalogue.current or self._open().episode
+        was_current = self.store.stamp() == self._stamp
+        changed = self._history.do(episode.id, what, change)
+        self.notices.tell(f"Saved: {what}. Z undoes it." if changed else "Nothing changed")
+        if self.clip:
+            self.clip.timeline.selection = None
+        if was_current:
+            self._stamp = self.store.stamp()  # One's own edit needs no second look at the disk.
+        self.relist()
+
+    def _show(self, edit: Edit, verb: str) -> None:
+        self.catalogue.in_bin = edit.after.deleted
+        self.relist(follow=edit.episode_id)
+        self.notices.tell(f"{verb}: {edit.what}")

@@ -1,0 +1,1 @@
+"""Draws a `Review`. Nothing here changes it."""

@@ -1,0 +1,189 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from numcodecs import zstd
+
+from p3o_datasets import (
+    DamagedError,
+    Episode,
+    Labels,
+    Range,
+    codec,
+    create_store,
+    episode_from_bytes,
+    episode_to_bytes,
+    folder,
+    open_store,
+)
+from p3o_datasets.verification import verify
+from p3o_teleop.errors import BadInputError
+from tests.datasets.laps import assert_same_arrays, fingerprint, made_up
+from tests.datasets.shell import data, data_json, refusal
+
+FRAMES = 30
+spans = st.lists(st.integers(0, FRAMES), min_size=2, max_size=2, unique=True).map(sorted)
+
+
+def test_an_episode_survives_the_wire_and_arrives_once(recorded, store):
+    sent = episode_to_bytes(recorded[0])
+    assert [store.add(episode_from_bytes(sent)) for _ in range(2)] == [True, False]
+    assert store[0].info == recorded[0].info
+    assert_same_arrays(store[0], recorded[0])
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("id", "../" + "a" * 29), ("id", "a" * 32 + "\n"), ("frames", 10**9)]
+)
+def test_the_wire_refuses_a_path_for_an_id_and_an_endless_episode(field, value):
+    parcel = msgspec.msgpack.decode(episode_to_bytes(made_up()))
+    parcel["info"][field] = value
+    with pytest.raises(BadInputError, match=field):
+        episode_from_bytes(msgspec.msgpack.encode(parcel))
+
+
+@pytest.mark.parametrize("size", [10, 10**7])
+def test_a_chunk_that_would_unpack_to_another_size_is_refused(size):
+    parcel = msgspec.msgpack.decode(episode_to_bytes(made_up()))
+    parcel["chunks"][0] = codec.with_checksum(zstd.compress(bytes(size)))
+    with pytest.raises(BadInputError, match="does not hold an array"):
+        episode_from_bytes(msgspec.msgpack.encode(parcel))
+
+
+def test_only_newer_labels_are_applied(store):
+    store.add(episode := made_up())
+    newer, older = Labels(revision=9, deleted=True), Labels(revision=4, tags=("good",))
+    applied = [store.apply_labels(episode.id, each) for each in (newer, newer, older)]
+    assert applied == [True, False, False]
+    assert store.revisions() == {episode.id: 9}
+    assert len(store) == 0
+
+
+def test_edits_made_at_the_same_time_are_all_kept(store):
+    store.add(episode := made_up())
+
+    def tag(number):
+        open_store(store.path).edit_labels(episode.id, lambda old: old.with_tag(f"tag {number}"))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(tag, range(20)))
+    assert len(store[episode.id].labels.tags) == 20
+
+
+@given(st.lists(st.tuples(st.sampled_from(["good", "bad", "BAD", "wet", None]), spans)))
+def test_the_last_verdict_on_a_frame_stands(edits):
+    labels, kept = Labels(), np.ones(FRAMES, bool)
+    for tag, (start, stop) in edits:
+        span = start, stop
+        labels = labels.with_range(Range(*span, tag)) if tag else labels.without(span=span)
+        if tag != "wet":
+            kept[start:stop] = tag in ("good", None)
+    labels.require_within(FRAMES)
+    np.testing.assert_array_equal(labels.kept(FRAMES), kept)
+
+
+@given(st.text(min_size=1, max_size=50))
+def test_text_in_any_script_is_stored_exactly(text):
+    labels = Labels(note=text).with_tag(text)
+    assert codec.unseal(codec.seal(labels), Labels) == labels
+
+
+def test_usable_frames_follow_labels_and_only():
+    plain = made_up(10, name="Zoë")
+    labels = Labels(trim=(1, 9), ranges=(Range(2, 4, "bad"), Range(3, 6, "Corner")))
+    episode = Episode(plain.info, labels, plain.read)
+    assert np.flatnonzero(episode.usable()).tolist() == [1, 4, 5, 6, 7, 8]
+    assert np.flatnonzero(episode.usable(["corner"])).tolist() == [4, 5]
+    assert episode.usable(["ZOE\u0308"]).sum() == 6
+    assert not episode.usable(["Ravi"]).any()
+
+
+@pytest.mark.parametrize(
+    "victim", ["episodes/{}/observations/c.1.0.0.0", "episodes/{}/zarr.json", "labels/{}.json"]
+)
+def test_damage_is_reported_by_episode_and_mended_by_merging_a_copy(recorded, tmp_path, victim):
+    copy, (first, second) = shutil.copytree(recorded.path, tmp_path / "copy"), recorded
+    (recorded.path / victim.format(first.id)).unlink()
+    with pytest.raises(DamagedError, match=f"{first.short_id}.*is missing"):
+        _ = recorded[first.id].observations
+    status, out, _ = data("verify", recorded.path, "--quick", "--json")
+    statuses = {each["id"]: each["status"] for each in json.loads(out)["episodes"]}
+    assert (status, statuses) == (1, {first.id: "damaged", second.id: "ok"})
+    data_json("merge", recorded.path, copy)
+    assert data_json("verify", recorded.path, "--quick")["ok"]
+
+
+def test_repair_rewrites_what_holds_no_driving(recorded):
+    first, second = recorded
+    (recorded.path / "zarr.json").write_text("{")
+    (recorded.path / folder.labels_key(first.id)).write_text("")
+    (recorded.path / "episodes" / first.id / "actions" / "zarr.json").unlink()
+    shutil.rmtree(recorded.path / "episodes" / second.id)
+    assert (
+        f"{second.short_id} is damaged: its folder is missing" in data("verify", recorded.path)[1]
+    )
+    assert data_json("verify", recorded.path, "--quick", "--repair")["ok"]
+    assert [each.id for each in open_store(recorded.path)] == [first.id]
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "status"), [({}, "damaged"), ({"platform": "Amiga"}, "drifted")]
+)
+def test_a_different_simulation_fails_only_on_the_platform_that_recorded_it(
+    recorded, store, elsewhere, status
+):
+    episode = recorded[1]
+    store.add(Episode(replace(episode.info, seed=3, **elsewhere), Labels(), episode.read))
+    assert [each.status for each in verify(store)] == [status]
+    assert data("verify", store.path)[0] == (status == "damaged")
+
+
+def test_labels_written_just_before_a_kill_are_not_taken_for_a_lost_episode(store):
+    episode, draft = made_up(), folder.Draft(store.path, "0" * 32)
+    draft.write(folder.metadata_files(episode.info))
+    folder.write_labels(store.path, episode.id, episode.labels)
+    assert verify(open_store(store.path)) == []
+
+
+def test_a_newer_format_is_refused_by_name_and_left_alone(recorded):
+    marker = recorded.path / "zarr.json"
+    marker.write_text(marker.read_text().replace('"version":1', '"version":2'))
+    before = fingerprint(recorded.path)
+    for opener in (open_store, create_store):
+        with pytest.raises(BadInputError, match="version 2 is newer"):
+            opener(recorded.path)
+    assert fingerprint(recorded.path) == before
+
+
+def test_what_is_not_a_store_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    before = fingerprint(tmp_path)
+    assert "is not a store" in refusal("list", tmp_path)
+    assert "is not a store" in refusal("list", tmp_path / "thesis.txt")
+    assert "no such store" in refusal("list", tmp_path / "missing")
+    with pytest.raises(BadInputError, match="holds other files"):
+        create_store(tmp_path)
+    assert fingerprint(tmp_path) == before
+
+
+def test_a_store_made_again_in_the_same_place_has_another_id(store):
+    first = store.id
+    assert open_store(store.path).id == first
+    shutil.rmtree(store.path)
+    assert create_store(store.path).id != first
+
+
+def test_flipped_bits_removed_files_and_fuzzing_never_pass_unnoticed():
+    script = Path(__file__).parents[2] / "benchmarks" / "store_damage.py"
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "detected" in result.stdout and "refused" in result.stdout

@@ -1,0 +1,161 @@
+"""The window's behaviour, by real SDL events, drawn after each onto an unseen surface."""
+
+import numpy as np
+import pygame
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from p3o_datasets import Range, create_store, open_store
+from p3o_recorder import theme
+from p3o_recorder.canvas import Canvas
+from p3o_recorder.replay.controls import Controls
+from p3o_recorder.replay.review import Review
+from p3o_recorder.replay.views import layout
+from p3o_recorder.replay.views.lettering import draw_words
+from p3o_recorder.replay.views.screen import draw_screen
+from tests.datasets.laps import fingerprint, made_up, record
+
+
+class Viewer:
+    def __init__(self, store, gifs):
+        pygame.display.init()
+        self.store, self.review = store, Review(open_store(store.path), gifs=gifs)
+        self.controls, self.canvas = Controls(self.review), Canvas(pygame.Surface((1280, 720)))
+
+    def send(self, kind, **fields):
+        self.controls.handle(pygame.event.Event(kind, fields), self.canvas)
+
+    def press(self, *names, mod=0):
+        for name in names:
+            key = pygame.key.key_code(name)
+            self.send(pygame.KEYDOWN, key=key, mod=mod, scancode=0, unicode=name)
+            if len(name) == 1:
+                self.send(pygame.TEXTINPUT, text=name)
+            self.send(pygame.KEYUP, key=key)
+        return self.scene()
+
+    def drag(self, button, *shares):
+        start, stop = ((layout.LANES.x + layout.LANES.w * x, layout.LANES.centery) for x in shares)
+        self.send(pygame.MOUSEBUTTONDOWN, pos=start, button=button)
+        self.send(pygame.MOUSEMOTION, pos=stop)
+        self.send(pygame.MOUSEBUTTONUP)
+
+    def scene(self):
+        if self.review.clip:
+            self.review.clip.surveying.result()
+        draw_screen(self.canvas, self.controls)
+        scene = self.canvas.surface.subsurface(self.canvas.to_pixels(layout.SCENE))
+        return pygame.surfarray.array3d(scene).swapaxes(0, 1)
+
+    @property
+    def saved(self):
+        return self.store[self.review.clip.episode.id].labels
+
+    @property
+    def names(self):
+        return [each.driver_name for each in self.review.catalogue.rows]
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = create_store(tmp_path / "laps")
+    for seed, (name, frames) in enumerate([("Zoë", 20), ("陳", 60), ("Ravi", 100)]):
+        store.add(made_up(frames, seed, name=name, rewards=np.full(frames, (9, 1, 2)[seed], float)))
+    return store
+
+
+@pytest.fixture
+def viewer(store, tmp_path):
+    viewer = Viewer(store, tmp_path)
+    yield viewer
+    viewer.review.close()
+
+
+def test_scrubbing_shows_the_stored_frame(viewer, store):
+    viewer.drag(pygame.BUTTON_LEFT, 0.1, 0.605)
+    scene = viewer.press("right")
+    assert viewer.review.clip.timeline.frame == 61
+    np.testing.assert_array_equal(scene[-5, -5], store[2].observations[61, -1, -1])
+
+
+def test_labels_are_saved_at_once_and_undone_in_turn(viewer, store):
+    frames = fingerprint(store.path / "episodes")
+    viewer.drag(pygame.BUTTON_RIGHT, 0.405, 0.205)
+    viewer.press("b", "g", "home", "right", "i", "k")
+    assert (viewer.saved.ranges, viewer.saved.tags) == ((Range(20, 41, "bad"),), ("good",))
+    assert viewer.saved.trim == (1, 100)
+    revision = viewer.saved.revision
+    viewer.press("z", "z", "z", "z")
+    assert viewer.saved.summary() == "" and viewer.saved.revision > revision
+    viewer.press("y", "y")
+    assert viewer.saved.summary() == "good, bad 20:41"
+    assert fingerprint(store.path / "episodes") == frames
+
+
+def test_typed_text_is_stored_exactly_and_triggers_no_shortcut(viewer):
+    viewer.press("t", "t", "b", "q", "x", "backspace")
+    viewer.send(pygame.TEXTINPUT, text=" 急カーブ سريع")
+    viewer.press("return", "n", "k", "escape")
+    assert viewer.saved.summary() == "tbq 急カーブ سريع"
+    assert not viewer.controls.done
+
+
+def test_an_episode_goes_to_the_bin_and_back(viewer):
+    viewer.press("delete")
+    assert viewer.names == ["陳", "Zoë"]
+    viewer.press("z")
+    assert viewer.review.clip.episode.driver_name == "Ravi"
+    viewer.press("delete", "delete", "delete", "g", "l", "delete")
+    assert len(viewer.names) == 2 and len(open_store(viewer.store.path)) == 1
+
+
+def test_the_list_sorts_and_filters(viewer):
+    viewer.press("s")
+    assert viewer.names == ["Ravi", "Zoë", "陳"]
+    viewer.press("s", mod=pygame.KMOD_SHIFT)
+    assert viewer.names == ["陳", "Zoë", "Ravi"]
+    viewer.press("f", "z", "o")
+    assert viewer.names == ["Zoë"]
+    viewer.press("escape")
+    assert len(viewer.names) == 3
+
+
+def test_changes_made_elsewhere_appear_and_are_never_undone(viewer, store):
+    viewer.press("g")
+    store.edit_labels(store[2].id, lambda labels: labels.with_tag("wet"))
+    store.add(made_up(seed=9, name="Noor"))
+    viewer.review.tick(0)
+    viewer.press("z")
+    assert viewer.names[0] == "Noor" and viewer.saved.tags == ("good", "wet")
+    assert "changed elsewhere" in viewer.review.notices.current.text
+
+
+def test_a_recorded_lap_has_suggestions_other_looks_and_a_gif(viewer, store, tmp_path):
+    record(store, 100)
+    viewer.review.tick(0)
+    viewer.press("up")
+    own = viewer.press("end")
+    assert tuple(own[150, 10]) == (0, 0, 0) != tuple(viewer.press("v")[150, 10])
+    viewer.press("a")
+    assert [(each.note, each.automatic) for each in viewer.saved.ranges] == [("idle start", True)]
+    viewer.drag(pygame.BUTTON_RIGHT, 0.905, 1)
+    viewer.press("e")
+    with Image.open(viewer.review.saving_gif.result()) as gif:
+        assert gif.n_frames == 5
+
+
+@pytest.mark.parametrize("chunk", ["observations/c.0.0.0.0", "actions/c.0.0"])
+def test_a_damaged_episode_can_be_binned_and_the_others_still_open(viewer, store, chunk):
+    (store.path / "episodes" / store[1].id / chunk).write_bytes(b"damaged")
+    viewer.press("down")
+    viewer.press("delete")
+    assert viewer.names == ["Ravi", "Zoë"] and viewer.review.clip
+
+
+@given(st.text(max_size=12))
+def test_any_text_is_drawn_within_its_room(text):
+    canvas = Canvas(pygame.Surface((1280, 720)))
+    draw_words(canvas, text, (100, 100), 40, theme.BODY)
+    assert not pygame.surfarray.array3d(canvas.surface.subsurface(141, 80, 200, 40)).any()
