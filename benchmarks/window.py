@@ -110,9 +110,7 @@ def report_keys(ticks: list[Tick], taps: list[float]) -> None:
     answers = [(tap, ticks[bisect(starts, tap)]) for tap in taps if tap < starts[-1]]
     delays = [1000 * (tick.recorded - tap) for tap, tick in answers]
     print(f"taps in the very next action: {sum(t.by_key for _, t in answers)} of {len(answers)}")
-    print(
-        f"tap to recorded frame: median {statistics.median(delays):.0f} ms, most {max(delays):.0f} ms"
-    )
+    print(f"tap to frame: median {statistics.median(delays):.0f} ms, most {max(delays):.0f} ms")
 
 
 def report_previews(ticks: list[Tick]) -> None:

@@ -53,7 +53,7 @@ class DemoReport(Struct, frozen=True):
         return (
             f"{_outcome(self.score_before, self.score_after)}\n"
             f"store  {self.store}\nrun    {self.run}\nGIF    {self.gif}\ncurve  {self.curve}\n"
-            "Now teach it yourself: p3o drive"
+            "`p3o watch RUN` shows that run driving, and `p3o drive` lets you be the teacher."
         )
 
 
@@ -182,7 +182,7 @@ def _run_unseen(outing: Outing, demo: Demo, stop: Stop) -> None:
 
 
 def run_demo(variant_name: str, out: Path | None, stop: Stop, *, seen: bool) -> DemoReport:
-    variant, folder = load_variant(variant_name), fresh_folder(out)
+    variant, folder = load_variant(variant_name), fresh_folder(out and out.expanduser())
     options = DriveOptions(
         variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=TRAINING_SECONDS
     )

@@ -19,7 +19,8 @@ from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.messages import Plan, State
 from p3o_teleop.variants import Variant
 
-GIVEN_UP = (State.FAILED, State.REFUSED, State.GONE, State.BUSY)
+AWAY = (State.GONE, State.BUSY)
+GIVEN_UP = (*AWAY, State.FAILED, State.REFUSED)
 
 
 class Closable(Protocol):
@@ -76,14 +77,18 @@ class Outing(ExitStack):
                 bar.update(task, completed=len(self.session.kept) + self.session.progress.share)
 
     def await_trainer(self, stop: Stop) -> None:
-        """With no window to say so, a trainer that could not train is an error."""
+        """With no window to show it, a trainer's trouble is told here."""
         with console.progress_bar(show=bool(self.options.seconds)) as bar:
             task = bar.add_task("Training", total=self.options.seconds)
             while self.link and self.driven and not (self.over or stop.requested):
                 time.sleep(PERIOD)
                 self._announce()
                 bar.update(task, completed=self.link.curve[-1].seconds if self.link.curve else 0)
-        self.require_trainer()
+        status = self.link.status if self.link else None
+        if status and status.state in AWAY and not self.options.seconds:
+            console.say(f"Trainer {status.state}: {status.detail}. The laps will go next time.")
+        else:
+            self.require_trainer()
 
     def require_trainer(self) -> None:
         if self.link and (status := self.link.status).state in GIVEN_UP:

@@ -41,6 +41,13 @@ class Result(NamedTuple):
 class Session:
     """Call `tick` 50 times a second. Tracks follow one another from `first_seed`."""
 
+    phase: Phase
+    seed: int
+    frames: int
+    """Recorded so far in the lap in progress."""
+    driver: DriverKind
+    """Who chose the latest action."""
+
     def __init__(
         self, env: VariantCarRacing, writer: Writer, first_seed: int, driver_name: str = ""
     ) -> None:
@@ -57,7 +64,7 @@ class Session:
         """Choose who drives when the person doesn't. With None the car coasts."""
         self.autopilot = autopilot
         self._hold = 0
-        self.driver: DriverKind = autopilot.kind if autopilot else "human"
+        self.driver = autopilot.kind if autopilot else "human"
         if autopilot:
             autopilot.begin(self.seed)
             autopilot.see(self.observation)
@@ -86,7 +93,7 @@ class Session:
     def end(self, ending: Ending, next_seed: int | None = None) -> None:
         """End the lap in progress, if any, and line up on `next_seed` or on a fresh track."""
         if self.frames:
-            if ending != "kept" and not self.taught_frames:
+            if ending != "kept" and not self._taught_frames:
                 ending = "discarded"  # The agent drove alone, so there is nothing to learn.
             episode_id = self.writer.finish(ending)
             assert episode_id
@@ -136,7 +143,7 @@ class Session:
         self.progress = Progress(self.env.course)
         self.phase = Phase.READY
         self.action = COAST
-        self.frames = self.taught_frames = self._corrected_frames = 0
+        self.frames = self._taught_frames = self._corrected_frames = 0
         self.score = 0.0
         self.hand_to(self.autopilot)
 
@@ -147,7 +154,7 @@ class Session:
         else:
             self.driver = "human"
             self._corrected_frames += self.autopilot is not None
-        self.taught_frames += self.driver != "agent"
+        self._taught_frames += self.driver != "agent"
 
     def _step(self) -> Ending | None:
         env = self.env

@@ -64,14 +64,16 @@ class Shell:
         gc.freeze()
         sys.setswitchinterval(0.0005)
         self.draw(screen)
+        skipped = False
         while not (screen.done or self._stop.requested):
             recording = screen.recording
             self.pacer.wait(count=recording)
             self.tick(screen)
-            if self.pacer.seconds_left > 0 or not recording:
+            # Never two in a row: on a machine that can't keep up, nobody should drive blind.
+            skipped = recording and self.pacer.seconds_left < 0 and not skipped
+            self.skipped_pictures += skipped
+            if not skipped:
                 self.draw(screen)
-            else:
-                self.skipped_pictures += 1
 
     def tick(self, screen: Screen) -> None:
         self._screen = screen

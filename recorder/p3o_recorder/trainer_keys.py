@@ -9,6 +9,8 @@ from p3o_recorder.shell import Offer
 from p3o_teleop.messages import State
 
 CONFIRM_SECONDS = 8
+_NEXT_METHOD = {"p3o-repaint": "p3o", "p3o": "bc"}
+"""The key goes round the three that a person teaches. `--method` reaches the baselines."""
 
 
 class TrainerKeys:
@@ -26,11 +28,10 @@ class TrainerKeys:
             Intent.PAUSE_TRAINING: Offer(f"{verb} training", toggle, f"{verb.lower()} training"),
             Intent.RESTART_TRAINING: Offer("Restart training", self._restart, "restart"),
         }
-        if status.method in status.methods:
-            method = status.methods[(status.methods.index(status.method) + 1) % len(status.methods)]
-            offers[Intent.NEXT_METHOD] = Offer(
-                f"Switch the method to {method}", lambda: self._switch(method), "next method"
-            )
+        method = _NEXT_METHOD.get(status.method, "p3o-repaint")
+        offers[Intent.NEXT_METHOD] = Offer(
+            f"Switch the method to {method}", lambda: self._switch(method), f"switch to {method}"
+        )
         return offers if hinted else {key: each._replace(hint="") for key, each in offers.items()}
 
     def _restart(self) -> None:

@@ -1,6 +1,7 @@
 """Opens the resizable window that every view draws into."""
 
 import os
+import sys
 
 import pygame
 
@@ -19,6 +20,9 @@ def has_display() -> bool:
             "`pip uninstall -y pygame && pip install --force-reinstall pygame-ce`"
         )
     os.environ.setdefault("SDL_VIDEO_X11_WMCLASS", "p3o")
+    if sys.platform == "linux" and "WAYLAND_DISPLAY" not in os.environ:
+        # Left to try Wayland as well, SDL would have it complain on stderr.
+        os.environ.setdefault("SDL_VIDEODRIVER", "x11")
     try:
         pygame.display.init()
     except pygame.error:

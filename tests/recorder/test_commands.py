@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -83,6 +84,15 @@ def test_bad_input_gets_one_line_and_touches_nothing(tmp_path, arguments, cause)
     (tmp_path / "photos" / "cat.jpg").touch()
     assert cause in refusal(*arguments, cwd=tmp_path)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["cat.jpg", "photos"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+@pytest.mark.parametrize("display", [{}, {"DISPLAY": ""}])
+def test_a_person_with_no_display_gets_one_line(tmp_path, display):
+    names = "DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"
+    environment = {name: each for name, each in os.environ.items() if name not in names}
+    assert "no display" in refusal("drive", cwd=tmp_path, env=environment | display)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_second_demo_gets_a_folder_of_its_own(tmp_path):

@@ -23,7 +23,12 @@ from p3o_teleop.variants import BUILT_IN
 from tests.recorder.desktop import wait_until
 from tests.recorder.rig import VirtualDevice
 
-CHOICES = "steer -1", "steer -0.12", "steer 0", "steer 0.12", "steer 1", "coast", "gas", "brake"
+CHOICES = [
+    *(f"steer {each}" for each in (-1, -0.15, -0.05, 0, 0.05, 0.15, 1)),
+    "brake",
+    "coast",
+    "gas",
+]
 SIGHT = Sight(dict.fromkeys(CHOICES, 1.0), bytes(48 * 48 * 3))
 
 

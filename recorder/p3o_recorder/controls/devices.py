@@ -118,8 +118,9 @@ class Controls:
                 self._unplug(self.pads.pop(event.instance_id))
                 return Intent.LOST_CONTROL
             case pygame.WINDOWFOCUSLOST:
-                for device in (self._keyboard, *self.pads.values()):
-                    device.release()
+                self._keyboard.release()
+                for pad in self.pads.values():
+                    pad.release()
                 return Intent.LOST_CONTROL
         return None
 

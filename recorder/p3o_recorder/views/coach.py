@@ -59,10 +59,14 @@ def card(session: Session, link: Link | None, controls: Controls) -> Card | None
         return _correcting_card(session, session.autopilot, label(Intent.CONFIRM))
     if session.last is None:
         text = "Each frame goes into the store. A missed tile doesn't spoil the lap."
-        if link:
+        if link and link.status.episodes:
             text = (
-                "Show the agent the way in this look, and it will learn while you watch. "
-                "You needn't be fast or tidy, and 20 seconds are enough."
+                "The agent is learning from the laps that the store had. Each new one joins them."
+            )
+        elif link:
+            text = (
+                "Show the agent the way, and it will learn as you watch. "
+                "You needn't be fast or tidy: 20 seconds are enough."
             )
         return Card("Drive one lap", text, [(start, "start the countdown")])
     if session.last in session.binned:

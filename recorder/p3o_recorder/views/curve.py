@@ -72,9 +72,13 @@ def draw_curve(
     canvas: Canvas, box: FRect, curve: Sequence[Metric], lap_score: float | None
 ) -> None:
     summary = summarise(curve)
-    title = "Score" if summary.best is None else f"Best {summary.best:.0f}"
-    inside = widgets.panel(canvas, box, title, "fast engine, 95% interval")
-    axes = _Axes(FRect(inside.x + 36, inside.y + 14, inside.w - 36, inside.h - 50), summary.seconds)
+    wide = box.w > 600
+    title = "Score" if summary.best is None else f"Best{' score' * wide} {summary.best:.0f}"
+    rate = summary.decisions_per_second
+    note = f"{rate:,.0f} decisions/s · " * bool(wide and rate) + "fast engine, 95% interval"
+    inside = widgets.panel(canvas, box, title, note)
+    plot = FRect(inside.x + 36, inside.y + 10, inside.w - 36, inside.h - (20 if wide else 44))
+    axes = _Axes(plot, summary.seconds)
     _draw_grid(canvas, axes)
     _draw_stages(canvas, axes, summary.stages)
     seconds, scores, margins = summary.points.T
@@ -83,10 +87,13 @@ def draw_curve(
         canvas.polygon(np.vstack(edges), _BAND)
     if lap_score is not None:
         _dashes(canvas, axes.at(0, lap_score), axes.box.w)
+        x, y = (inside.x + 190, inside.y - 18) if wide else (inside.x, inside.bottom - 5)
+        _dashes(canvas, (x, y), 22)
+        words = f"latest lap {lap_score:.0f}, on Gymnasium"
+        canvas.text(words, (x + 26, y), theme.SMALL, theme.PERSON)
     canvas.line(axes.place(seconds, scores), theme.ACCENT, 2)
     if len(scores):
         canvas.circle(axes.at(seconds[-1], scores[-1]), 4, theme.ACCENT)
-    _draw_legend(canvas, inside, summary, lap_score)
 
 
 def _draw_grid(canvas: Canvas, axes: _Axes) -> None:
@@ -117,17 +124,3 @@ def _dashes(canvas: Canvas, start: Point, length: float) -> None:
     x, y = start
     for offset in range(0, int(length) - 5, 11):
         canvas.line([(x + offset, y), (x + offset + 5, y)], theme.PERSON, 1.5)
-
-
-def _draw_legend(canvas: Canvas, inside: FRect, summary: Summary, lap_score: float | None) -> None:
-    y, right = inside.bottom - 5, inside.x
-    if lap_score is not None:
-        _dashes(canvas, (inside.x, y), 22)
-        words = f"latest lap {lap_score:.0f}, on Gymnasium"
-        right = canvas.text(words, (inside.x + 26, y), theme.SMALL, theme.PERSON).right
-    rate = f"{summary.decisions_per_second:,.0f} decisions/s"
-    if (
-        summary.decisions_per_second
-        and canvas.measure(rate, theme.SMALL) < inside.right - right - 8
-    ):
-        canvas.text(rate, (inside.right, y), theme.SMALL, theme.MUTED, anchor="midright")

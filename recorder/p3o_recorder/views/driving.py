@@ -98,7 +98,7 @@ def _draw_map(canvas: Canvas, session: Session) -> None:
 
 def _draw_agent(canvas: Canvas, session: Session, link: Link) -> None:
     at_the_wheel = session.autopilot if isinstance(session.autopilot, Agent) else None
-    top = FRect(_SIDE.topleft, (_SIDE.w, 340 if at_the_wheel else 270))
+    top = FRect(_SIDE.topleft, (_SIDE.w, 352 if at_the_wheel else 270))
     preview = link.preview
     if at_the_wheel:
         draw_sight(canvas, top, session.observation, at_the_wheel.pilot.sight)
@@ -108,7 +108,7 @@ def _draw_agent(canvas: Canvas, session: Session, link: Link) -> None:
         if preview and link.variant:
             draw_shot(canvas, inside, link.variant, shots_of(preview)[1])
         else:
-            draw_placeholder(canvas, inside, f"Trainer {link.status.state}")
+            draw_placeholder(canvas, inside, "Waiting for the trainer…")
     rest = FRect(_SIDE.x, top.bottom + GAP, _SIDE.w, _SIDE.bottom - top.bottom - GAP)
     draw_curve(canvas, rest, link.curve, link.status.lap_score)
 

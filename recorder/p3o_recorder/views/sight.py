@@ -43,7 +43,7 @@ def draw_sight(canvas: Canvas, box: FRect, frame: Pixels | None, sight: Sight) -
 
 
 def _draw_probabilities(canvas: Canvas, box: FRect, sight: Sight) -> None:
-    rows = list(sight.probabilities.items())[: int(box.h / 15)]
+    rows = list(sight.probabilities.items())[: int(box.h / 14)]
     for row, (name, probability) in enumerate(rows):
         y = box.y + (row + 0.5) * box.h / len(rows)
         colour = theme.TEXT if probability > 0.5 else theme.MUTED
