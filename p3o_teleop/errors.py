@@ -9,11 +9,21 @@ class P3OError(Exception):
 
     exit_status = 1
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class BadInputError(P3OError, ValueError):
     """The user gave something that cannot be used."""
 
     exit_status = 2
+
+
+def printable(text: str, limit: int = 600) -> str:
+    """One line of bounded length, whatever a user's text that is quoted in it holds."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
+    return "".join(each if each.isprintable() else "\N{REPLACEMENT CHARACTER}" for each in text)
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

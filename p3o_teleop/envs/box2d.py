@@ -1,6 +1,5 @@
 """Gymnasium's own CarRacing, in any variant."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from gymnasium.envs.box2d.car_racing import (
 )
 from gymnasium.utils import EzPickle
 from numpy.typing import ArrayLike, NDArray
+from pygame import gfxdraw
 
 from p3o_teleop.actions import as_actions
 from p3o_teleop.envs.seeding import look_seed_for
@@ -39,6 +39,7 @@ from p3o_teleop.variants.look import (
     palette_of,
 )
 
+_MARGIN = 3  # pixels beyond a polygon's corners that its outline might reach
 _FIELD = PLAYFIELD * np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)])
 _PATCHES = GRASS_DIM * 2 * np.mgrid[-10:10, -10:10].reshape(2, -1, 1).transpose(1, 2, 0) + (
     GRASS_DIM * np.array([(1, 0), (0, 0), (0, 1), (1, 1)])
@@ -116,7 +117,8 @@ class VariantCarRacing(CarRacing):
             kerbs[colour] if isinstance(colour, tuple) else colour
             for _, colour in self.road_poly
         ]
-        self._polygons = np.concatenate([_PATCHES, [corners for corners, _ in self.road_poly]])
+        polygons = np.concatenate([_PATCHES, [corners for corners, _ in self.road_poly]])
+        self._corners = polygons.T.copy()  # (x or y, corner, polygon)
 
     def _render(self, mode: str) -> Any:
         """Gymnasium calls this for each step's observation, and for `render()`."""
@@ -165,8 +167,7 @@ class VariantCarRacing(CarRacing):
         else:
             surface.fill("black")
             self._draw_colored_polygon(surface, _FIELD.tolist(), ground, *camera, clip=False)
-        for corners, colour in self._in_sight(*camera):
-            self._draw_colored_polygon(surface, corners, colour, *camera, clip=False)
+        self._draw_polygons(*camera)
         self.car.draw(surface, *camera, draw_particles=False)
 
         self.surf = pygame.transform.flip(surface, False, True)
@@ -174,12 +175,16 @@ class VariantCarRacing(CarRacing):
         score = self._font.render(f"{self._shown_score:04.0f}", True, "white", "black")
         self.surf.blit(score, score.get_rect(center=(60, WINDOW_H * 37.5 / 40)))
 
-    def _in_sight(
-        self, zoom: float, shift: tuple[float, float], angle: float
-    ) -> Iterator[tuple[list[list[float]], list[int]]]:
-        points = (self._polygons @ (1, 1j)) * (zoom * np.exp(1j * angle)) + complex(*shift)
-        x, y, margin = points.real.T.copy(), points.imag.T.copy(), 3
-        across = (x.max(0) > -margin) & (x.min(0) < WINDOW_W + margin)
-        up = (y.max(0) > WINDOW_H * (1 - SCENE_HEIGHT) - margin) & (y.min(0) < WINDOW_H + margin)
-        for i in np.flatnonzero(across & up):
-            yield self._polygons[i].tolist(), [min(int(level), 255) for level in self._colours[i]]
+    def _draw_polygons(self, zoom: float, shift: tuple[float, float], angle: float) -> None:
+        """The patches, tiles and kerbs that are in sight, placed all at once."""
+        cos, sin = pygame.Vector2(1, 0).rotate_rad(angle)
+        x, y = self._corners
+        x, y = (cos * x - sin * y) * zoom + shift[0], (sin * x + cos * y) * zoom + shift[1]
+        across = (x.max(0) > -_MARGIN) & (x.min(0) < WINDOW_W + _MARGIN)
+        up = (y.max(0) > WINDOW_H * (1 - SCENE_HEIGHT) - _MARGIN) & (y.min(0) < WINDOW_H + _MARGIN)
+        shown = np.flatnonzero(across & up)
+        polygons = np.stack([x[:, shown].T, y[:, shown].T], 2).tolist()
+        colours = np.minimum([self._colours[i] for i in shown], 255).astype(int).tolist()
+        for corners, colour in zip(polygons, colours, strict=True):
+            gfxdraw.aapolygon(self.surf, corners, colour)
+            gfxdraw.filled_polygon(self.surf, corners, colour)

@@ -85,6 +85,13 @@ class Simulator:
             other.result()
         return images
 
+    def observe_in(self, variant: Variant) -> Pixels:
+        """The same frames in another look."""
+        images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
+        palettes = np.stack([palette_of(variant, seed) for seed in self._fleet.look_seeds])
+        _draw(images, self._fleet, palettes, make_studio(variant, SIZE, SIZE), 0, len(images))
+        return images
+
     def pose(self, car: int) -> Pose:
         return _pose(self._fleet, int(car))
 

@@ -16,7 +16,7 @@ from p3o_teleop.variants import Variant
 from p3o_teleop.variants.look import CAR, EVEN_KERB, ROAD, Palette
 from p3o_trainer.algos.stage import Outcome
 from p3o_trainer.nets.agent import Agent
-from p3o_trainer.nets.images import to_images
+from p3o_trainer.nets.images import stack_onto, to_images
 
 OFF_ROAD_COST = 0.5
 """For each frame with no wheel on the road."""
@@ -34,15 +34,25 @@ class Cars:
 
     def __init__(self, variant: Variant, agent: Agent, count: int) -> None:
         threads = torch.get_num_threads() if agent.device.type != "cpu" else 1
-        self.simulator = Simulator(variant, count, threads=threads, show_score=False)
-        self.state = self.simulator.cars
         self.config, self.device = agent.config, agent.device
+        self.simulator = Simulator(
+            variant, count, threads=threads, show_score=self.config.sees_score
+        )
+        self.state = self.simulator.cars
+        self._images: Tensor | None = None
 
     def look(self, palettes: Palette | None = None) -> Tensor:
-        return to_images(self.simulator.observe(palettes), self.config.size).to(self.device)
+        """Once for each decision."""
+        images = to_images(self.simulator.observe(palettes), self.config)
+        first = torch.from_numpy(self.state["frame"] == 0)
+        self._images = stack_onto(self._images, images, first, self.config.stack)
+        return self._images.to(self.device)
 
-    def drive(self, actions: Tensor) -> NDArray[np.float64]:
-        return self.simulator.step(actions.cpu().numpy(), self.config.repeat)[0]
+    def redraw_in(self, variant: Variant) -> Tensor:
+        return to_images(self.simulator.observe_in(variant), self.config).to(self.device)
+
+    def drive(self, actions: Tensor, frames: int) -> NDArray[np.float64]:
+        return self.simulator.step(actions.cpu().numpy(), frames)[0]
 
     def stalled_for(self, frames: int) -> NDArray[np.bool_]:
         stalled: NDArray[np.bool_] = self.state["frame"] - self.state["last_tile_frame"] > frames
@@ -63,18 +73,21 @@ class Arena(Cars):
     ) -> None:
         super().__init__(variant, agent, count)
         self._rng, self._render_noise, self._spend = rng, render_noise, spend
+        self._seen: Tensor | None = None
         self._track_seeds = [0] * count
         self._recent: deque[tuple[float, int]] = deque(maxlen=200)
         for car in range(count):
             self._start(car)
 
     def observe(self) -> Tensor:
-        return self.look(self._noisy_palettes() if self._render_noise else None)
+        if self._seen is None:
+            self._seen = self.look(self._noisy_palettes() if self._render_noise else None)
+        return self._seen
 
     def step(self, actions: Tensor) -> Outcome:
-        state = self.state
+        state, self._seen = self.state, None
         skips, frames = state["skips"].copy(), state["frame"].sum()
-        rewards = self.drive(actions)
+        rewards = self.drive(actions, self.config.repeat)
         self._spend(int(state["frame"].sum() - frames))
         rewards -= SKIP_COST * (state["skips"] - skips)
         rewards -= OFF_ROAD_COST * self.config.repeat * ~state["on_road"].any(axis=1)
@@ -122,7 +135,7 @@ def drive_tracks(
     scores, state = np.zeros(len(tracks)), cars.state
     for frame in range(0, EPISODE_FRAMES, agent.config.repeat):
         frames = min(agent.config.repeat, EPISODE_FRAMES - frame)
-        scores += cars.simulator.step(agent.act(cars.look()).cpu().numpy(), frames)[0]
+        scores += cars.drive(agent.act(cars.look()), frames)
         stalled = cars.stalled_for(give_up_after) & ~state["terminated"]
         scores -= stalled * FRAME_COST * (EPISODE_FRAMES - state["frame"])
         state["terminated"] |= stalled

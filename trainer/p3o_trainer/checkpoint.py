@@ -50,7 +50,7 @@ def save_checkpoint(path: Path, position: Position, agent: Agent, learner: Learn
 
 
 def load_checkpoint(path: Path, agent: Agent) -> tuple[Position, Tensors]:
-    """Restores the agent. The tensors are for `restore_learner`."""
+    """Restores the agent. The tensors are for `restore`."""
     try:
         tensors, header = unpack(path.read_bytes())
         agent.load_state_dict(_part("agent", tensors))
@@ -59,7 +59,9 @@ def load_checkpoint(path: Path, agent: Agent) -> tuple[Position, Tensors]:
         raise BadInputError(f"{path} is damaged; start a new run with another --out") from None
 
 
-def restore_learner(learner: Learner, tensors: Tensors) -> None:
+def restore(agent: Agent, learner: Learner, tensors: Tensors) -> None:
+    """Put a stage that has just been started back where it was."""
+    agent.load_state_dict(_part("agent", tensors))
     learner.extras.load_state_dict(_part("extras", tensors))
     for number, optimiser in enumerate(learner.optimisers):
         state: dict[int, Tensors] = defaultdict(dict)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import tyro
 
 from p3o_teleop import console, seeds
-from p3o_trainer.config import DEFAULT_METHOD, Device, PolicyConfig
+from p3o_teleop.method_names import DEFAULT_METHOD
+from p3o_trainer.config import Device, PolicyConfig
 
 if TYPE_CHECKING:
     from p3o_trainer.offline import Result
@@ -125,6 +126,7 @@ def evaluate(
     tracks: int = 100,
     first_seed: int = seeds.TEST.start,
     engine: Literal["gymnasium", "fast"] = "gymnasium",
+    source: str | None = None,
     json: bool = False,
 ) -> None:
     """Score a policy over standard 1,000-frame episodes.
@@ -135,13 +137,16 @@ def evaluate(
         tracks: How many.
         first_seed: The first track's seed. Nothing is trained or chosen on 0 to 999.
         engine: Gymnasium's Box2D, or the fast simulator.
+        source: The FILE.py:NAME that the run was given, if its source was trained elsewhere.
         json: Write the result as JSON.
     """
     _launch()
     from p3o_trainer import evaluation
 
     with redirect_stdout(sys.stderr):
-        scores = evaluation.evaluate(policy, variant, tracks, first_seed=first_seed, engine=engine)
+        scores = evaluation.evaluate(
+            policy, variant, tracks, first_seed=first_seed, engine=engine, source=source
+        )
     line = (
         f"{scores.mean:.1f} ± {scores.ci95:.1f} (95% interval; std {scores.std:.1f}) over tracks "
         f"{first_seed}–{first_seed + tracks - 1} on the {engine} engine"

@@ -4,12 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-DEFAULT_METHOD = "p3o-repaint"
-METHOD_NAMES = (
-    DEFAULT_METHOD, "p3o", "bc", "ppo-ft", "ppo",
-    "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2", "zero-shot", "random",
-)  # fmt: skip
-"""The methods of transfer that `methods` defines."""
+from p3o_teleop.method_names import DEFAULT_METHOD, METHOD_NAMES  # noqa: F401
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Pedal = tuple[float, float]
@@ -21,6 +16,10 @@ class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """The side of the image that the network sees."""
     repeat: Annotated[int, Meta(ge=1, le=50)] = 4
     """Frames for which each decision is held."""
+    stack: Annotated[int, Meta(ge=1, le=16)] = 1
+    """How many decisions' images it sees at once, oldest first along the channels."""
+    sees_score: bool = False
+    """The dashboard's score is blanked otherwise, as it tells the time."""
     actions: Literal["discrete", "gaussian"] = "discrete"
     steering: Annotated[tuple[float, ...], Meta(min_length=2, max_length=64)] = (
         -1.0, -0.15, -0.05, 0.0, 0.05, 0.15, 1.0,
@@ -33,6 +32,8 @@ class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
 class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):
     method: str = DEFAULT_METHOD
     """A built-in method's name, or FILE.py:NAME."""
+    source_code: str | None = None
+    """FILE.py:NAME, if the source was trained elsewhere."""
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     seconds: Annotated[float, Meta(gt=0)] | None = None
     """Stop within this time."""

@@ -7,7 +7,7 @@ from p3o_teleop.actions import Actions
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.observation import FRAME_SHAPE, Pixels
 from p3o_trainer.nets.agent import Percepts
-from p3o_trainer.nets.images import to_images
+from p3o_trainer.nets.images import stack_onto, to_images
 from p3o_trainer.policy_files import PolicyLike, Saved, decode_policy, load_agent
 
 
@@ -18,6 +18,7 @@ class Driver:
         self.agent, self.variant = saved.agent, saved.header.variant
         self._frames = 0
         self._action = np.zeros(3, np.float32)
+        self._images: torch.Tensor | None = None
         self._last: tuple[Percepts, torch.Tensor] | None = None
 
     def reset(self) -> None:
@@ -50,14 +51,19 @@ class Driver:
             raise BadInputError(
                 f"a frame is {frame.dtype} of shape {frame.shape}; give uint8 of {FRAME_SHAPE}"
             )
-        percepts = self.agent.perceive(to_images(frame[None], self.agent.config.size))
+        config, first = self.agent.config, torch.tensor([self._frames == 0])
+        self._images = stack_onto(self._images, to_images(frame[None], config), first, config.stack)
+        percepts = self.agent.perceive(self._images)
         outputs, _ = self.agent.forward(percepts)
         self._action, self._last = self.agent.likeliest(outputs)[0].numpy(), (percepts, outputs)
 
 
-def load_policy(policy: PolicyLike = "source") -> Driver:
-    """The best policy of a run, a policy file, or the shipped "source"."""
-    return Driver(load_agent(policy))
+def load_policy(policy: PolicyLike = "source", source: str | None = None) -> Driver:
+    """The best policy of a run, a policy file, or the shipped "source".
+
+    If the run's source was trained elsewhere, `source` names its code as FILE.py:NAME.
+    """
+    return Driver(load_agent(policy, source))
 
 
 def driver_from_bytes(data: bytes) -> Driver:

@@ -24,7 +24,7 @@ from p3o_teleop.variants import Variant, VariantLike, load_variant
 from p3o_trainer.arena import drive_tracks
 from p3o_trainer.driver import Driver, load_policy
 from p3o_trainer.plugins import is_plugin, load_plugin
-from p3o_trainer.policy_files import PolicyLike, encode_policy
+from p3o_trainer.policy_files import AGENTS, PolicyLike, encode_policy
 from p3o_trainer.statistics import Scores, summarise
 
 Engine = Literal["gymnasium", "fast"]
@@ -45,6 +45,7 @@ class Share(Struct):
     """The tracks that another process drives."""
 
     policy: str
+    source: str | None
     variant: Variant
     engine: Engine
     tracks: list[int]
@@ -57,17 +58,18 @@ def evaluate(
     *,
     first_seed: int = seeds.TEST.start,
     engine: Engine = "gymnasium",
+    source: str | None = None,
     cores: int | None = None,
 ) -> Scores:
     """Score a run, a policy file, "source", FILE.py:NAME, or a callable like `load_policy`'s.
 
-    The variant defaults to the one that the policy learned.
+    The variant defaults to the one that the policy learned. `source` is as for `load_policy`.
     """
     if not 1 <= tracks <= TRACK_LIMIT or first_seed < 0:
         raise BadInputError(f"give 1 to {TRACK_LIMIT:,} tracks, and a first seed of 0 or more")
     if engine not in ("gymnasium", "fast"):
         raise BadInputError(f'"{engine}" is not an engine; choose gymnasium or fast')
-    loaded = _load(os.fspath(policy)) if isinstance(policy, str | os.PathLike) else policy
+    loaded = _load(os.fspath(policy), source) if isinstance(policy, str | os.PathLike) else policy
     if variant is None:
         if not isinstance(loaded, Driver):
             raise BadInputError("say which variant to drive in, with --variant")
@@ -89,13 +91,16 @@ def evaluate(
 
         if is_plugin(policy):
             shared = str(policy)
-        elif isinstance(loaded, Driver) and processes > 1:
+        elif isinstance(loaded, Driver) and (source or loaded.agent.kind in AGENTS):
             # A copy, since a run that is still training may replace its best policy meanwhile.
             shared = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "policy"))
             Path(shared).write_bytes(encode_policy(loaded.agent, look))
         else:
             shared, processes = "", 1
-        shares = [Share(shared, look, engine, list(chosen[i::processes])) for i in range(processes)]
+        shares = [
+            Share(shared, source, look, engine, list(chosen[i::processes]))
+            for i in range(processes)
+        ]
         readers = [_delegate(share, collect, stack) for share in shares[1:]]
         collect(_drive(loaded, shares[0]))
         for reader in readers:
@@ -105,8 +110,10 @@ def evaluate(
     return summarise(scores[seed] for seed in chosen)
 
 
-def _load(name: str) -> Policy:
-    return load_plugin(name, Policy) if is_plugin(name) else load_policy(name)  # type: ignore[type-abstract]
+def _load(name: str, source: str | None) -> Policy:
+    if is_plugin(name):
+        return load_plugin(name, Policy)  # type: ignore[type-abstract]
+    return load_policy(name, source)
 
 
 def _delegate(
@@ -162,5 +169,5 @@ def _drive(policy: Policy, share: Share) -> Iterator[tuple[int, float]]:
 if __name__ == "__main__":
     given, results = msgspec.json.decode(sys.stdin.buffer.read(), type=Share), os.dup(1)
     os.dup2(2, 1)  # whatever a user's policy prints stays out of the results
-    for result in _drive(_load(given.policy), given):
+    for result in _drive(_load(given.policy, given.source), given):
         os.write(results, msgspec.json.encode(result) + b"\n")

@@ -59,7 +59,7 @@ def demonstrations_of(
     parts = []
     for episode, usable in chosen:
         rows = np.flatnonzero(usable)[::thinning]
-        images = to_images(episode.array("observations")[rows], config.size)
+        images = to_images(episode.array("observations")[rows], config)
         actions = _decisions(episode.actions, usable, max(config.repeat // episode.stride, 1))
         parts.append((images, torch.tensor(actions[rows]), torch.tensor(_on_road(episode)[rows])))
     columns = [torch.cat(column).to(device) for column in zip(*parts, strict=True)]

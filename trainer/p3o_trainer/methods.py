@@ -4,13 +4,18 @@ from msgspec import Struct, ValidationError, convert
 from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import BadInputError, suggest
+from p3o_teleop.method_names import DEFAULT_METHOD, METHOD_NAMES
 from p3o_trainer.algos.alignment import Align
 from p3o_trainer.algos.imitation import Imitate
+from p3o_trainer.algos.lusr import Disentangle
 from p3o_trainer.algos.ppo import Reinforce
 from p3o_trainer.algos.stage import Stage
-from p3o_trainer.config import METHOD_NAMES, RunConfig
+from p3o_trainer.algos.wappo import Confuse
+from p3o_trainer.config import RunConfig
 from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.foreign import ForeignAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
+from p3o_trainer.nets.vae import ContentAgent
 from p3o_trainer.plugins import is_plugin, load_plugin
 
 PRETRAIN = "pretrain"
@@ -24,11 +29,20 @@ class Method(Struct, frozen=True, kw_only=True):
     needs_demonstrations: bool = True
     selection_tracks: int = 32
     """How many tracks choose the best policy. A budget of frames lowers it."""
+    chooses_in_source: bool = False
+    """For methods that get no reward from the target."""
     fails_below: float = float("-inf")
     """A run that ends with a lower score has failed."""
 
 
 _ALIGN = Align(name="step 1", updates=400)
+_GOOD = 880
+# Each of the two later parts of step 1 is tried only if the earlier ones fall short.
+_STEP_1 = (
+    _ALIGN,
+    replace(_ALIGN, relative=True, needed_below=_GOOD),
+    Imitate(name="step 1", trains="correction", rate=1e-4, updates=100, needed_below=_GOOD),
+)
 _CORRECT = Reinforce(
     name="step 2", trains="correction", rate=3e-4, updates=1000, score_every=12, patience=3
 )
@@ -38,8 +52,8 @@ _PPO = Reinforce(name="PPO", trains="policy", updates=200, score_every=12)
 _CLONE = Imitate(name="cloning", trains="policy", adapter=False, updates=1000, score_every=250)
 
 METHODS = {
-    "p3o-repaint": Method(agent=RepaintedAgent, stages=(_ALIGN, _CORRECT), fails_below=500),
-    "p3o-repaint-step1": Method(agent=RepaintedAgent, stages=(_ALIGN,)),
+    "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT), fails_below=500),
+    "p3o-repaint-step1": Method(agent=RepaintedAgent, stages=_STEP_1),
     "p3o-repaint-step2": Method(
         agent=RepaintedAgent, stages=(_CORRECT,), needs_demonstrations=False
     ),
@@ -49,6 +63,21 @@ METHODS = {
     "bc": Method(stages=(_CLONE,), from_source=False),
     "ppo": Method(stages=(_PPO,), from_source=False, needs_demonstrations=False),
     "ppo-ft": Method(stages=(_PPO,), needs_demonstrations=False),
+    "lusr": Method(
+        agent=ContentAgent,
+        stages=(
+            Disentangle(name="LUSR", updates=1500),
+            replace(_PPO, in_source=True, render_noise=True, score_every=None),
+        ),
+        from_source=False,
+        needs_demonstrations=False,
+        chooses_in_source=True,
+    ),
+    "wappo": Method(
+        stages=(Confuse(name="WAPPO", trains="policy", rate=3e-4, updates=50),),
+        needs_demonstrations=False,
+        chooses_in_source=True,
+    ),
     "zero-shot": Method(stages=(), needs_demonstrations=False),
     "random": Method(stages=(), from_source=False, needs_demonstrations=False),
     # Its source is a new random policy, and its target is the look that it will be the source of.
@@ -59,10 +88,22 @@ METHODS = {
     ),
 }
 
+_FOR_FOREIGN_SOURCE = Method(
+    agent=ForeignAgent,
+    stages=(
+        *_STEP_1[:2],
+        replace(_CORRECT, trains="prompt", rate=1e-3, cars=16, minibatch=64, updates=200),
+    ),
+)
+
 
 def method_of(config: RunConfig) -> Method:
     """The configured method, with the settings applied."""
-    if is_plugin(config.method):
+    if config.source_code:
+        if config.method != DEFAULT_METHOD:
+            raise BadInputError(f"a source trained elsewhere takes only --method {DEFAULT_METHOD}")
+        method = _FOR_FOREIGN_SOURCE
+    elif is_plugin(config.method):
         method = load_plugin(config.method, Method)
     elif config.method in METHODS:
         method = METHODS[config.method]

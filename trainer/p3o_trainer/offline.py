@@ -13,9 +13,10 @@ from msgspec import Struct
 from p3o_datasets import Episode, open_store
 from p3o_teleop.console import progress_bar, say
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.method_names import DEFAULT_METHOD
 from p3o_teleop.variants import Variant, VariantLike, load_variant
 from p3o_trainer.budget import Budget
-from p3o_trainer.config import DEFAULT_METHOD, Device, PolicyConfig, RunConfig
+from p3o_trainer.config import Device, PolicyConfig, RunConfig
 from p3o_trainer.lessons import select
 from p3o_trainer.methods import PRETRAIN, method_of
 from p3o_trainer.nets.agent import Agent

@@ -6,21 +6,25 @@ from typing import NamedTuple
 
 import msgspec
 import safetensors.torch
+import torch
 from msgspec import Struct
 from safetensors import SafetensorError
 from torch import Tensor
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.variants import Variant
+from p3o_teleop.variants import Variant, load_variant
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.foreign import ForeignAgent, ForeignPolicy
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
+from p3o_trainer.nets.vae import ContentAgent
+from p3o_trainer.plugins import is_plugin, load_plugin
 from p3o_trainer.runs import Run, require_format
 
 POLICY_FORMAT = 1
 POLICY_BYTES_LIMIT = 256 * 2**20
 SHIPPED_SOURCE = Path(__file__).with_name("source.safetensors")
-AGENTS = {agent.kind: agent for agent in (Agent, PromptedAgent, RepaintedAgent)}
+AGENTS = {agent.kind: agent for agent in (Agent, PromptedAgent, RepaintedAgent, ContentAgent)}
 
 PolicyLike = str | os.PathLike[str]
 """A run's folder, a policy file, or "source"."""
@@ -46,7 +50,10 @@ class _Outline(Struct):
 
 
 def pack(tensors: dict[str, Tensor], header: Struct) -> bytes:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain = {
+        name: tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
     return safetensors.torch.save(plain, {"p3o": msgspec.json.encode(header).decode()})
 
 
@@ -62,13 +69,13 @@ def encode_policy(agent: Agent, variant: Variant, score: float | None = None) ->
     return pack(agent.state_dict(), header)
 
 
-def decode_policy(data: bytes, origin: object = "the policy") -> Saved:
-    """The agent comes frozen."""
+def decode_policy(data: bytes, origin: object = "the policy", source: str | None = None) -> Saved:
+    """The agent comes frozen. A file never names code to run: only the caller does, by `source`."""
     try:
         tensors, text = unpack(data)
         require_format(text, POLICY_FORMAT, origin)
         header = msgspec.json.decode(text, type=Header)
-        agent = AGENTS[header.kind](header.config)
+        agent = _build(header, origin, source)
         agent.load_state_dict(tensors)
     except (SafetensorError, msgspec.DecodeError, KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
@@ -78,7 +85,22 @@ def decode_policy(data: bytes, origin: object = "the policy") -> Saved:
     return Saved(agent.requires_grad_(False), header)
 
 
+def _build(header: Header, origin: object, source: str | None) -> Agent:
+    if header.kind != ForeignAgent.kind:
+        return AGENTS[header.kind](header.config)
+    if source is None:
+        raise BadInputError(
+            f"{origin} prompts a source that was trained elsewhere; "
+            "name that source's code with --source FILE.py:NAME"
+        )
+    return ForeignAgent(load_plugin(source, ForeignPolicy))  # type: ignore[type-abstract]
+
+
 def read_policy(policy: PolicyLike) -> bytes:
+    """As a policy file's bytes. FILE.py:NAME is a `ForeignPolicy`."""
+    if is_plugin(policy):
+        foreign = load_plugin(str(policy), ForeignPolicy)  # type: ignore[type-abstract]
+        return encode_policy(ForeignAgent(foreign), load_variant(foreign.variant))
     path = SHIPPED_SOURCE if policy == "source" else Path(policy)
     if path.is_dir():
         path = Run.open(path).best
@@ -89,5 +111,5 @@ def read_policy(policy: PolicyLike) -> bytes:
     return path.read_bytes()
 
 
-def load_agent(policy: PolicyLike) -> Saved:
-    return decode_policy(read_policy(policy), policy)
+def load_agent(policy: PolicyLike, source: str | None = None) -> Saved:
+    return decode_policy(read_policy(policy), policy, source)

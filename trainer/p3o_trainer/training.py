@@ -25,12 +25,14 @@ from p3o_trainer.devices import choose_device
 from p3o_trainer.lessons import demonstrations_of, select
 from p3o_trainer.methods import method_of
 from p3o_trainer.nets.agent import Agent
+from p3o_trainer.plugins import is_plugin
 from p3o_trainer.policy_files import (
     PolicyLike,
     decode_policy,
     encode_policy,
     load_agent,
     read_policy,
+    unpack,
 )
 from p3o_trainer.runs import Lesson, Record, Run, require_room
 from p3o_trainer.statistics import Scores, summarise
@@ -50,7 +52,7 @@ class Training:
             self._lock.acquire()
         except Timeout:
             raise BadInputError(f"{run.path} is being trained; stop that trainer first") from None
-        self.agent, best = load_agent(run.best)
+        self.agent, best = load_agent(run.best, run.config.source_code)
         self.best_score = best.score
         self.agent.to(choose_device(run.config.device))
         self._restored: Tensors
@@ -60,7 +62,8 @@ class Training:
             spent.seconds = max(spent.seconds, logged.seconds)
             spent.frames = max(spent.frames, logged.target_frames)
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
-        self._worlds = Worlds(self.agent, run.variant, load_agent(run.source), self.position.spent)
+        source = load_agent(run.source, run.config.source_code)
+        self._worlds = Worlds(self.agent, run.variant, source, self.position.spent)
         self._demonstrations = Demonstrations(*torch.empty(3, 0))
         self._learner: Learner | None = None
         self._clock = self._saved_at = time.monotonic()
@@ -70,16 +73,16 @@ class Training:
         cls, path: Path, variant: Variant, config: RunConfig, source: PolicyLike | bytes = "source"
     ) -> Self:
         require_room(path)
+        if is_plugin(source):
+            config = replace(config, source_code=str(source))
         method = method_of(config)
         choose_device(config.device)
         data = source if isinstance(source, bytes) else read_policy(source)
-        frozen = decode_policy(data, source).agent
+        frozen = decode_policy(data, source, config.source_code).agent
+        if frozen.kind != Agent.kind and not config.source_code:
+            raise BadInputError(f"{source!s} has a prompt; a source comes from p3o pretrain")
         torch.manual_seed(config.seed)
-        agent = method.agent(frozen.config)
-        if method.from_source:
-            if frozen.kind != Agent.kind:
-                raise BadInputError(f"{source!s} has a prompt; a source comes from p3o pretrain")
-            agent.take_over(frozen)
+        agent = method.agent.around(frozen) if method.from_source else method.agent(frozen.config)
 
         digest = hashlib.sha256(data).hexdigest()
         run = Run(path, Record(variant=variant, config=config, source_sha256=digest))
@@ -171,6 +174,9 @@ class Training:
 
     def _train(self, stage: Stage) -> None:
         position, started, losses = self.position, time.monotonic(), []
+        if not position.updates and (self.best_score or 0) >= stage.needed_below:
+            self._enter(position.stage + 1)
+            return
         is_due = False
         while self.progress < 1 and not is_due and time.monotonic() - started < SLICE_SECONDS:
             learner = self._learner or self._start(stage)
@@ -201,7 +207,7 @@ class Training:
         self.agent.requires_grad_(False)
         self._learner = stage.start(self._worlds.materials(self._demonstrations, seed))
         if position.updates:
-            checkpoint.restore_learner(self._learner, self._restored)
+            checkpoint.restore(self.agent, self._learner, self._restored)
         self._restored = {}
         return self._learner
 
@@ -212,12 +218,15 @@ class Training:
         position.updates = position.updates_scored = position.scores = position.last_gain = 0
         self._learner, self._restored = None, {}
         best = self.run.best.read_bytes()
-        self.agent.load_state_dict(decode_policy(best).agent.state_dict())
+        self.agent.load_state_dict(unpack(best)[0])
         write_atomically(self.run.latest, best, durable=False)
 
     def _score(self) -> Scores:
         self._tick()
-        scores, position = summarise(self._worlds.score(self.budget.tracks)), self.position
+        scores, position = (
+            summarise(self._worlds.score(self.budget.tracks, self.method.chooses_in_source)),
+            self.position,
+        )
         self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._tick())
         position.scores, position.updates_scored = position.scores + 1, position.updates
         gain = math.inf if self.best_score is None else scores.mean - self.best_score

@@ -1,12 +1,14 @@
 """Builds what learners may see of the target and the source. Only this side knows variants."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from p3o_teleop import seeds
 from p3o_teleop.observation import ZOOM_IN_FRAMES
-from p3o_teleop.variants import Variant
+from p3o_teleop.variants import BUILT_IN, Variant
 from p3o_trainer.algos.stage import Demonstrations, Materials
 from p3o_trainer.arena import Arena, drive_tracks
 from p3o_trainer.checkpoint import Spent
@@ -16,6 +18,7 @@ from p3o_trainer.policy_files import Saved
 GIVE_UP_FRAMES = 100
 """On a selection track, a car with no new tile for this long is not simulated further."""
 _SAMPLING_CARS = 32
+_LUSR_LOOKS = ("env0", "env1", "env2", "env3", "env4")
 
 
 class Worlds:
@@ -29,13 +32,20 @@ class Worlds:
         self._rng = np.random.default_rng(seed)
         torch.manual_seed(int(self._rng.integers(2**63)))
         return Materials(
-            self._agent, demonstrations, self._target, self._source_arena, self._source_images
+            self._agent,
+            demonstrations,
+            target=self._target,
+            source=self._source_arena,
+            source_images=partial(self._images, self._source.header.variant),
+            other_looks=lambda count: [self._images(BUILT_IN[name], count) for name in _LUSR_LOOKS],
         )
 
-    def score(self, tracks: int) -> np.ndarray:
-        selection = seeds.SELECTION[:tracks]
-        scores, frames = drive_tracks(self._agent, self._variant, selection, GIVE_UP_FRAMES)
-        self._spend(frames)
+    def score(self, tracks: int, in_source: bool) -> np.ndarray:
+        variant = self._source.header.variant if in_source else self._variant
+        scores, frames = drive_tracks(
+            self._agent, variant, seeds.SELECTION[:tracks], GIVE_UP_FRAMES
+        )
+        self._spend(0 if in_source else frames)
         return scores
 
     def worst_tracks(self) -> tuple[int, ...]:
@@ -51,11 +61,13 @@ class Worlds:
     def _source_arena(self, cars: int, render_noise: bool = False) -> Arena:
         return Arena(self._source.header.variant, self._agent, cars, self._rng, render_noise)
 
-    def _source_images(self, count: int) -> Tensor:
-        agent, arena = self._source.agent.to(self._agent.device), self._source_arena(_SAMPLING_CARS)
+    def _images(self, look: Variant, count: int) -> Tensor:
+        """The source drives in its own look, and each call draws new tracks in the given one."""
+        agent = self._source.agent.to(self._agent.device)
+        arena = self._source_arena(_SAMPLING_CARS)
         images: list[Tensor] = []
         while sum(map(len, images)) < count:
-            seen = arena.observe()
-            images.append(seen[torch.from_numpy(arena.state["frame"] >= ZOOM_IN_FRAMES)])
-            arena.step(agent.act(seen))
+            arrived = torch.from_numpy(arena.state["frame"] >= ZOOM_IN_FRAMES)
+            images.append(arena.redraw_in(look)[arrived])
+            arena.step(agent.act(arena.observe()))
         return torch.cat(images)

@@ -1,7 +1,7 @@
 """Fits the repaint prompt, so that the demonstration looks as the source's driving does."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, mse_loss
 
 from p3o_teleop.observation import ZOOM_IN_FRAMES
@@ -11,17 +11,22 @@ from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.prompts import Repaint
 
 _PROBE_CARS = 2
+_IMAGES = 1000
+"""Of each look."""
 
 
 class Align(Stage, frozen=True, kw_only=True):
     """Two things are alike in any look: where the road tends to lie, and how much of it shows."""
 
+    relative: bool = False
+    """Go by contrast within each frame, for looks whose colours change."""
     rate: float = 2e-2
     pixels: int = 2048
     """In each update."""
     warm_up: float = 0.25
     """The share of the stage that uses position alone, which settles which colour is the road."""
-    position_weight: float = 1.0
+    palette_weight: float = 2.0
+    """Of the distance between the two sets of colours, beside the error from the mean image."""
 
     def start(self, materials: Materials) -> Learner:
         return Alignment(self, materials)
@@ -30,36 +35,39 @@ class Align(Stage, frozen=True, kw_only=True):
 class Alignment(Learner):
     def __init__(self, stage: Align, materials: Materials) -> None:
         super().__init__()
-        repaint = materials.agent.get_submodule("repaint")
-        assert isinstance(repaint, Repaint)
+        (repaint,) = (part for part in materials.agent.modules() if isinstance(part, Repaint))
         self.stage, self.repaint = stage, repaint
+        repaint.stand_ins[:] = _nearest_shown(_overlaid(materials)[: repaint.rows])
+        repaint.relative.fill_(stage.relative)
+        self.places = repaint.stand_ins.unique()
+
         shown = materials.demonstrations
-        self.target = shown.images[:, : repaint.rows].flatten(1, 2)
-        self.frames = shown.on_road.nonzero()[:, 0]
-        self.source = materials.source_images(2000)[:, : repaint.rows].flatten(1, 2)
+        on_road = shown.on_road.nonzero()[:, 0]
+        images = shown.images[on_road[torch.randperm(len(on_road))[:_IMAGES]]]
+        self.target = repaint.describe(to_floats(images))
+        self.source = materials.source_images(_IMAGES)[:, : repaint.rows].flatten(1, 2)
         self.mean_source = to_floats(self.source).mean(0)
 
-        repaint.stand_ins[:] = _nearest_shown(_overlaid(materials)[: repaint.rows])
-        self.places = repaint.stand_ins.unique()
-        if not repaint.fitted:
-            colours, _ = self._sample(20_000)
-            repaint.mean[:], repaint.spread[:] = colours.mean(0), colours.std(0) + 0.01
-            repaint.fitted.fill_(True)
+        descriptions, _ = self._sample(20_000)
+        repaint.mean[:], repaint.spread[:] = descriptions.mean(0), descriptions.std(0) + 0.01
+        repaint.fitted.fill_(True)
+        for layer in repaint.network:
+            if isinstance(layer, nn.Linear):
+                layer.reset_parameters()
         self.optimise(repaint.parameters(), stage.rate)
 
     def update(self, progress: float) -> float:
-        colours, places = self._sample(self.stage.pixels)
-        repainted = self.repaint.recolour(colours)
-        loss = self.stage.position_weight * mse_loss(repainted, self.mean_source[places])
+        descriptions, places = self._sample(self.stage.pixels)
+        repainted = self.repaint.recolour(descriptions)
+        loss = mse_loss(repainted, self.mean_source[places])
         if progress >= self.stage.warm_up:
             wanted = to_floats(self.source[torch.randint_like(places, len(self.source)), places])
-            loss = loss + 2 * sliced_wasserstein(repainted, wanted, slices=4)
+            loss = loss + self.stage.palette_weight * sliced_wasserstein(repainted, wanted)
         return self.descend(loss, progress)
 
     def _sample(self, count: int) -> tuple[Tensor, Tensor]:
-        frames = self.frames[torch.randint(len(self.frames), (count,))]
         places = self.places[torch.randint(len(self.places), (count,))]
-        return to_floats(self.target[frames, places]), places
+        return self.target[torch.randint_like(places, len(self.target)), places], places
 
 
 def _nearest_shown(hidden: Tensor) -> Tensor:

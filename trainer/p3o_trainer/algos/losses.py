@@ -20,7 +20,7 @@ def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
-def sliced_wasserstein(points: Tensor, others: Tensor, slices: int = 8) -> Tensor:
+def sliced_wasserstein(points: Tensor, others: Tensor, slices: int = 4) -> Tensor:
     """The earth mover's distance between two equally large sets, along random directions."""
     directions = torch.randn(slices, points.shape[1], device=points.device)
     directions /= directions.norm(dim=1, keepdim=True)

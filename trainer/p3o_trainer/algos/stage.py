@@ -52,6 +52,8 @@ class Materials(NamedTuple):
     source: EnvironmentMaker
     source_images: Callable[[int], Tensor]
     """About so many images of the source policy driving in its own look."""
+    other_looks: Callable[[int], list[Tensor]]
+    """The same in each of the looks that LUSR's recipe names, whatever the target is."""
 
 
 class Learner(ABC):
@@ -98,6 +100,8 @@ class Stage(Struct, frozen=True, kw_only=True):
     """Updates between scores on the selection tracks. There is always one at the end."""
     patience: int | None = None
     """End after this many scores with no gain, or half of all so far if that is more."""
+    needed_below: float = float("inf")
+    """Skip the stage if the best score is already this high."""
 
     @property
     def decisions_per_update(self) -> int:

@@ -34,9 +34,12 @@ class Agent(nn.Module):
     def is_finite(self) -> bool:
         return bool(torch.stack([weight.sum() for weight in self.parameters()]).isfinite().all())
 
-    def take_over(self, source: "Agent") -> None:
-        """Start from a source's weights."""
-        self.policy.load_state_dict(source.policy.state_dict())
+    @classmethod
+    def around(cls, source: "Agent") -> "Agent":
+        """A new agent of this kind, which starts with the source's policy."""
+        agent = cls(source.config)
+        agent.policy.load_state_dict(source.policy.state_dict())
+        return agent
 
     def perceive(self, images: Tensor) -> Percepts:
         """The part of the work that PPO does not train, and so does once and not in each epoch."""

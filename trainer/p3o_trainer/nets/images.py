@@ -6,17 +6,30 @@ from torch import Tensor
 
 from p3o_teleop.jit import kernel
 from p3o_teleop.observation import SCENE_HEIGHT, SCORE_WIDTH, SIZE, Pixels
+from p3o_trainer.config import PolicyConfig
 
 
-def to_images(frames: Pixels, size: int) -> Tensor:
-    """(N, 96, 96, 3) to uint8 (N, size, size, 3), without the score, which tells the time."""
+def to_images(frames: Pixels, config: PolicyConfig) -> Tensor:
+    """(N, 96, 96, 3) to uint8 (N, size, size, 3)."""
+    size = config.size
     if size == SIZE:
         images = frames.copy()
     else:
         images = np.empty((len(frames), size, size, 3), np.uint8)
         _halve(np.require(frames, requirements=["C", "W"]).reshape(-1, 2, 3 * SIZE), images)
-    images[:, scene_rows(size) :, : int(size * SCORE_WIDTH)] = 0
+    if not config.sees_score:
+        images[:, scene_rows(size) :, : int(size * SCORE_WIDTH)] = 0
     return torch.from_numpy(images)
+
+
+def stack_onto(earlier: Tensor | None, images: Tensor, first: Tensor, depth: int) -> Tensor:
+    """Each car's last `depth` images. Where an image is an episode's `first`, it fills the stack."""
+    if depth == 1:
+        return images
+    filled = images.repeat(1, 1, 1, depth)
+    if earlier is None:
+        return filled
+    return torch.where(first[:, None, None, None], filled, torch.cat([earlier[..., 3:], images], 3))
 
 
 def scene_rows(size: int) -> int:

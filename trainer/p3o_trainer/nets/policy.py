@@ -30,18 +30,21 @@ def convolve(convolutions: nn.Module, images: Tensor) -> Tensor:
     return maps.permute(0, 2, 3, 1).flatten(1)
 
 
-class Encoder(nn.Module):
-    """The first convolution does not overlap, which makes it three times as fast to train."""
+def scene_convolutions(size: int, channels: int = 3) -> nn.Module:
+    """They give 32 maps of 5×5. The first does not overlap, which halves the time to train."""
+    return nn.Sequential(
+        nn.Conv2d(channels, 16, kernel_size=size // 12, stride=size // 12),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(16, 32, kernel_size=4, stride=2),
+        nn.ReLU(inplace=True),
+    )
 
+
+class Encoder(nn.Module):
     def __init__(self, size: int, channels: int = 3) -> None:
         super().__init__()
         self.dashboard_top = scene_rows(size)
-        self.convolutions = nn.Sequential(
-            nn.Conv2d(channels, 16, kernel_size=size // 12, stride=size // 12),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(16, 32, kernel_size=4, stride=2),
-            nn.ReLU(inplace=True),
-        )
+        self.convolutions = scene_convolutions(size, channels)
         self.gauges = nn.Linear((size - self.dashboard_top) * size * 3, _GAUGE_FEATURES)
         self.output = nn.Linear(32 * 5 * 5 + _GAUGE_FEATURES, FEATURES)
         initialise(self)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, Percepts
@@ -45,6 +46,7 @@ class Repaint(nn.Module):
     """Gives each pixel the colour that it would have in the source, once it is fitted."""
 
     fitted: Tensor
+    relative: Tensor
     mean: Tensor
     spread: Tensor
     stand_ins: Tensor
@@ -54,21 +56,44 @@ class Repaint(nn.Module):
         self.rows = scene_rows(size)
         self.network = nn.Sequential(nn.Linear(3, 16), nn.ReLU(True), nn.Linear(16, 3))
         self.register_buffer("fitted", torch.tensor(False))
-        # Of the target's colours.
+        self.register_buffer("relative", torch.tensor(False))
+        # Of the target's descriptions.
         self.register_buffer("mean", torch.zeros(3))
         self.register_buffer("spread", torch.ones(3))
         # For each pixel, itself or, under an overlay, the nearest one that shows the scene.
         self.register_buffer("stand_ins", torch.arange(self.rows * size))
 
-    def recolour(self, colours: Tensor) -> Tensor:
-        recoloured: Tensor = self.network((colours - self.mean) / self.spread)
-        return recoloured
+    def describe(self, images: Tensor) -> Tensor:
+        """Three numbers for each pixel of the scene: its colour, or its contrast if `relative`."""
+        colours = images.flatten(1, 2).index_select(1, self.stand_ins)
+        return _contrasts(colours, self.rows) if self.relative else colours
+
+    def recolour(self, descriptions: Tensor) -> Tensor:
+        colours: Tensor = self.network((descriptions - self.mean) / self.spread)
+        return colours
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.fitted:
             return images
-        scene = self.recolour(images.flatten(1, 2).index_select(1, self.stand_ins)).clamp(-1, 1)
+        scene = self.recolour(self.describe(images)).clamp(-1, 1)
         return torch.cat([scene.unflatten(1, (self.rows, -1)), images[:, self.rows :]], 1)
+
+
+def _contrasts(colours: Tensor, rows: int) -> Tensor:
+    """Each pixel's offset from the frame's usual colour, along and across that of the way ahead.
+
+    This stays the same when the palette does not.
+    """
+    offsets = colours - colours[:, ::7].median(1, keepdim=True).values
+    scene = offsets.unflatten(1, (rows, -1))
+    size = scene.shape[2]
+    ahead = scene[:, size // 2 : size * 2 // 3, size * 3 // 8 : size * 5 // 8].mean((1, 2))
+    along = (offsets @ normalize(ahead, dim=1)[:, :, None])[..., 0]
+    across = (offsets.square().sum(2) - along.square()).relu().sqrt()
+    sample = along[:, ::7]
+    full = sample.topk(sample.shape[1] // 12, sorted=False).values.amin(1, keepdim=True)
+    parts = torch.stack([along, across, torch.zeros_like(along)], 2)
+    return (parts / full.clamp(min=0.05)[..., None]).clamp(-2, 2)
 
 
 class RepaintedAgent(Agent):
@@ -85,14 +110,14 @@ class RepaintedAgent(Agent):
         self.correction = Encoder(config.size, channels=6)
         nn.init.zeros_(self.correction.output.weight)
 
-    @torch.no_grad()
-    def take_over(self, source: Agent) -> None:
+    @classmethod
+    def around(cls, source: Agent) -> Agent:
         """The correction borrows the source's convolutions, which already know a road."""
-        super().take_over(source)
-        theirs = source.policy.encoder.state_dict()
-        for name, weight in self.correction.named_parameters():
+        agent, theirs = super().around(source), source.policy.encoder.state_dict()
+        for name, weight in agent.get_submodule("correction").state_dict().items():
             if not name.startswith("output"):
                 weight.zero_()[tuple(map(slice, theirs[name].shape))] = theirs[name]
+        return agent
 
     def perceive(self, images: Tensor) -> Percepts:
         repainted = self.repaint(to_floats(images))

@@ -1,0 +1,69 @@
+"""LUSR's cycle-consistent autoencoding (Xing et al., 2021), which learns a code for content."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import l1_loss, mse_loss
+
+from p3o_trainer.algos.stage import Learner, Materials, Stage
+from p3o_trainer.nets.vae import CONTENT, CodeDecoder, Codes, without_dashboard
+
+Encode = Callable[[Tensor], Codes]
+Decode = Callable[[Tensor, Tensor], Tensor]
+
+
+class Disentangle(Stage, frozen=True, kw_only=True):
+    rate: float = 2e-3
+    images: int = 4000
+    """Of each look."""
+    minibatch: int = 12
+    """Of each look."""
+    divergence_weight: float = 10.0
+    reverse_weight: float = 0.1
+
+    def start(self, materials: Materials) -> Learner:
+        return Disentangling(self, materials)
+
+
+class Disentangling(Learner):
+    def __init__(self, stage: Disentangle, materials: Materials) -> None:
+        super().__init__()
+        agent = materials.agent
+        self.stage, self.looks = stage, materials.other_looks(stage.images)
+        self.encoder = agent.get_submodule("coder")
+        self.extras["decoder"] = CodeDecoder(agent.config.size).to(agent.device)
+        self.optimise([*self.encoder.parameters(), *self.extras.parameters()], stage.rate)
+
+    def update(self, progress: float) -> float:
+        stage, decoder = self.stage, self.extras["decoder"]
+        picks = [look[torch.randint(len(look), (stage.minibatch,))] for look in self.looks]
+        scenes = without_dashboard(torch.cat(picks))
+        codes = self.encoder(scenes)
+        forward = forward_cycle_loss(scenes, codes, decoder, len(picks), stage.divergence_weight)
+        reverse = reverse_cycle_loss(codes.look.detach(), self.encoder, decoder)
+        return self.descend(forward + stage.reverse_weight * reverse, progress)
+
+
+def forward_cycle_loss(
+    scenes: Tensor, codes: Codes, decode: Decode, looks: int, divergence_weight: float
+) -> Tensor:
+    """Rebuild each image with its own look code, and with that of another image of its look.
+
+    The batch has equally many images of each look, look by look.
+    """
+    variance = codes.log_variance.exp()
+    content = codes.content + variance.sqrt() * torch.randn_like(variance)
+    borrowed = codes.look.unflatten(0, (looks, -1)).roll(1, 1).flatten(0, 1)
+    divergence = 0.5 * (codes.content.square() + variance - 1 - codes.log_variance).sum()
+    # The errors are in units of the whole range of levels, as the weight assumes.
+    errors = [mse_loss(decode(content, look), scenes) / 4 for look in (codes.look, borrowed)]
+    return errors[0] + errors[1] + 2 * divergence_weight * divergence / scenes.numel()
+
+
+def reverse_cycle_loss(looks: Tensor, encode: Encode, decode: Decode) -> Tensor:
+    """One content drawn under two look codes must be read back as the same content."""
+    content = torch.randn(len(looks), CONTENT, device=looks.device)
+    with torch.no_grad():
+        first, second = decode(content, looks), decode(content, looks.roll(len(looks) // 2, 0))
+    return l1_loss(encode(first).content, encode(second).content)

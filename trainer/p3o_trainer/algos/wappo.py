@@ -1,0 +1,82 @@
+"""WAPPO (Roy and Konidaris, 2021): PPO in the source, with features that hide the look."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from p3o_trainer.algos.ppo import PPO, Reinforce
+from p3o_trainer.algos.rollout import Batch
+from p3o_trainer.algos.stage import Learner, Materials
+from p3o_trainer.nets.images import to_floats
+from p3o_trainer.nets.policy import convolve
+
+_PROBE_CARS = 25
+
+
+class Confuse(Reinforce, frozen=True, kw_only=True):
+    in_source: bool = True
+    render_noise: bool = True
+    confusion_weight: float = 10.0
+    target_frames: int = 5000
+    """Driven once at the start, and their rewards ignored."""
+    critic_steps: int = 5
+    """For each of the policy's."""
+    critic_rate: float = 5e-4
+    critic_clip: float = 0.01
+    critic_minibatch: int = 64
+
+    def start(self, materials: Materials) -> Learner:
+        return WAPPO(self, materials)
+
+
+class WassersteinCritic(nn.Module):
+    """With its weights clipped it is Lipschitz, so its best gap follows the Wasserstein distance."""
+
+    def __init__(self, inputs: int, clip: float) -> None:
+        super().__init__()
+        self.clip, self.layers = clip, nn.Sequential()
+        for before, after in pairwise((inputs, 64, 64)):
+            self.layers += nn.Sequential(nn.Linear(before, after), nn.LeakyReLU())
+        self.layers.append(nn.Linear(64, 1))
+
+    def gap(self, source: Tensor, target: Tensor) -> Tensor:
+        ratings: Tensor = self.layers(torch.cat([source, target]))
+        return ratings[: len(source)].mean() - ratings[len(source) :].mean()
+
+    def widen_gap(self, source: Tensor, target: Tensor, optimiser: torch.optim.Optimizer) -> None:
+        optimiser.zero_grad()
+        torch.autograd.backward(-self.gap(source.detach(), target.detach()))
+        optimiser.step()
+        for weight in self.parameters():
+            weight.data.clamp_(-self.clip, self.clip)
+
+
+class WAPPO(PPO):
+    stage: Confuse
+
+    def __init__(self, stage: Confuse, materials: Materials) -> None:
+        super().__init__(stage, materials)
+        agent, environment, seen = self.agent, materials.target(_PROBE_CARS), []
+        for _ in range(stage.target_frames // (_PROBE_CARS * agent.config.repeat)):
+            seen.append(environment.observe())
+            environment.step(agent.act(seen[-1]))
+        self.target_images = torch.cat(seen)
+        self.convolutions = agent.get_submodule("policy.encoder.convolutions")
+        width = self._features(self.target_images[:1]).shape[1]
+        self.extras["critic"] = self.critic = WassersteinCritic(width, stage.critic_clip)
+        self.critic.to(agent.device)
+        self.optimisers.append(torch.optim.RMSprop(self.critic.parameters(), stage.critic_rate))
+
+    def loss(self, batch: Batch) -> Tensor:
+        count = self.stage.critic_minibatch
+        source = self._features(batch.percepts[0][:count])
+        target = self._features(
+            self.target_images[torch.randint(len(self.target_images), (count,))]
+        )
+        for _ in range(self.stage.critic_steps):
+            self.critic.widen_gap(source, target, self.optimisers[-1])
+        return super().loss(batch) + self.stage.confusion_weight * self.critic.gap(source, target)
+
+    def _features(self, images: Tensor) -> Tensor:
+        return convolve(self.convolutions, to_floats(images))

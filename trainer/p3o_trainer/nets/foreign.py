@@ -1,0 +1,81 @@
+"""The repaint prompt before a torch policy that was trained elsewhere."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from p3o_teleop.observation import SIZE
+from p3o_trainer.config import PolicyConfig
+from p3o_trainer.nets.action_sets import ActionSet
+from p3o_trainer.nets.agent import Agent, Percepts
+from p3o_trainer.nets.images import to_floats, to_levels
+from p3o_trainer.nets.policy import FEATURES, Encoder
+from p3o_trainer.nets.prompts import Repaint
+
+
+class ForeignPolicy(ActionSet, ABC):
+    """What `--source FILE.py:NAME` returns. It also defines `distribution` and `to_actions`."""
+
+    variant = "env1"
+    """The look that it was trained in: a built-in name or a TOML file."""
+    repeat = 1
+    """Frames for which it holds each action."""
+    stack = 1
+    """How many of its decisions' frames it sees at once."""
+
+    @abstractmethod
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The outputs for `distribution`, and the value if it has one, with gradients to `frames`.
+
+        `frames` are floats from 0 to 255, shape (N, stack, 96, 96, 3), the oldest first.
+        """
+
+    def to_choices(self, actions: Tensor) -> Tensor:
+        raise NotImplementedError("a policy trained elsewhere is not fitted to actions")
+
+
+class Critic(nn.Module):
+    """The policy's own value, if any, was learned on other rewards, so it is only an input here."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(Encoder(SIZE), nn.LayerNorm(FEATURES), nn.ReLU())
+        self.value = nn.Linear(FEATURES + 1, 1)
+
+    def forward(self, images: Tensor, theirs: Tensor | None) -> Tensor:
+        hint = images.new_zeros(len(images)) if theirs is None else theirs.detach().asinh()
+        value: Tensor = self.value(torch.cat([self.encoder(images), hint.view(-1, 1)], 1))
+        return value.squeeze(1)
+
+
+class ForeignAgent(Agent):
+    kind = "foreign"
+
+    def __init__(self, foreign: ForeignPolicy) -> None:
+        nn.Module.__init__(self)
+        self.config = PolicyConfig(96, foreign.repeat, foreign.stack, sees_score=True)
+        self.foreign = foreign.eval()
+        self.prompt = nn.ModuleDict({"repaint": Repaint(SIZE), "critic": Critic()})
+
+    @classmethod
+    def around(cls, source: Agent) -> Agent:
+        assert isinstance(source, cls)
+        return cls(source.foreign)
+
+    @property
+    def action_set(self) -> ActionSet:
+        return self.foreign
+
+    def forward(self, percepts: Percepts) -> tuple[Tensor, Tensor]:
+        repainted = self._repainted(percepts)
+        outputs, value = self.foreign.forward((repainted + 1) * 127.5)
+        return outputs, self.prompt["critic"](repainted[:, -1].detach(), value)
+
+    def prompted(self, percepts: Percepts) -> Tensor:
+        return to_levels(self._repainted(percepts)[:, -1])
+
+    def _repainted(self, percepts: Percepts) -> Tensor:
+        frames = to_floats(percepts[0].unflatten(3, (-1, 3)).movedim(3, 1).contiguous())
+        repainted: Tensor = self.prompt["repaint"](frames.flatten(0, 1))
+        return repainted.view_as(frames)

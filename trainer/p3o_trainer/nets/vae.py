@@ -1,0 +1,85 @@
+"""LUSR's autoencoder, which splits an image into content and look, and the agent built on it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from p3o_trainer.config import PolicyConfig
+from p3o_trainer.nets.agent import Agent, Percepts
+from p3o_trainer.nets.images import scene_rows, to_floats
+from p3o_trainer.nets.policy import FEATURES, convolve, initialise, scene_convolutions
+
+CONTENT, LOOK = 16, 8
+"""Dimensions of the two codes."""
+
+
+class Codes(NamedTuple):
+    content: Tensor
+    log_variance: Tensor
+    """Of the content."""
+    look: Tensor
+
+
+class CodeEncoder(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.convolutions = scene_convolutions(size)
+        self.codes = nn.Sequential(
+            nn.Linear(32 * 5 * 5, FEATURES), nn.ReLU(), nn.Linear(FEATURES, 2 * CONTENT + LOOK)
+        )
+        initialise(self)
+        initialise(self.codes[-1], gain=0.1)
+
+    def forward(self, scenes: Tensor) -> Codes:
+        codes = self.codes(convolve(self.convolutions, scenes))
+        return Codes(*codes.split([CONTENT, CONTENT, LOOK], 1))
+
+
+class CodeDecoder(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.patch = size // 12
+        self.maps = nn.Sequential(
+            nn.Linear(CONTENT + LOOK, FEATURES),
+            nn.ReLU(),
+            nn.Linear(FEATURES, 12 * 12 * 16),
+            nn.ReLU(),
+            nn.Unflatten(1, (12, 12, 16)),
+            nn.Linear(16, self.patch**2 * 3),
+        )
+
+    def forward(self, content: Tensor, look: Tensor) -> Tensor:
+        patches: Tensor = self.maps(torch.cat([content, look], 1))
+        rows = patches.unflatten(3, (self.patch, -1)).transpose(2, 3)
+        return rows.reshape(len(content), 12 * self.patch, 12 * self.patch, 3)
+
+
+def without_dashboard(images: Tensor) -> Tensor:
+    scenes = to_floats(images)
+    scenes[:, scene_rows(images.shape[1]) :] = 0
+    return scenes
+
+
+class ContentAgent(Agent):
+    """The policy sees the frozen content code, and the dashboard, which no look changes."""
+
+    kind = "content"
+
+    def __init__(self, config: PolicyConfig) -> None:
+        super().__init__(config)
+        self.coder = CodeEncoder(config.size)
+        self.dashboard_top = scene_rows(config.size)
+        gauges = (config.size - self.dashboard_top) * config.size * 3
+        self.policy.encoder = nn.Sequential(
+            nn.Linear(CONTENT + gauges, FEATURES), nn.ReLU(), nn.Linear(FEATURES, FEATURES)
+        )
+        initialise(self.policy.encoder)
+
+    def perceive(self, images: Tensor) -> Percepts:
+        content = self.coder.forward(without_dashboard(images)).content
+        return (torch.cat([content, images[:, self.dashboard_top :].flatten(1) / 127.5], 1),)
+
+    def features(self, percepts: Percepts) -> Tensor:
+        features: Tensor = self.policy.encoder(percepts[0])
+        return features
