@@ -16,6 +16,7 @@ from p3o_datasets import codec, folder
 from p3o_datasets.episode import Episode, encode_arrays, make_episode
 from p3o_datasets.formats import common, course, minari, npz
 from p3o_datasets.formats.common import Found, Note, Passport
+from p3o_datasets.labels import Labels
 from p3o_datasets.schema import FRAME_LIMIT, NAME_LIMIT, DamagedError, DriverKind, Setup
 from p3o_datasets.store import Store, StoreLike, create_store, require_room_for_store
 from p3o_teleop.actions import HIGH, LOW
@@ -39,11 +40,14 @@ class Merged(Struct):
     added: list[str] = []
     present: list[str] = []
     damaged: dict[str, str] = {}
+    replaced_labels: dict[str, Labels] = {}
+    """The labels that gave way to newer ones."""
 
 
 def merge(target: Store, sources: Iterable[Store]) -> Merged:
     """Copy in every episode that is new, and every revision of labels that is newer."""
     merged = Merged()
+    before = {each.id: each.labels for each in target.everything() if each.labels.summary()}
     with progress_bar() as bar:
         for source in sources:
             merged.damaged |= source.damaged
@@ -52,6 +56,9 @@ def merge(target: Store, sources: Iterable[Store]) -> Merged:
                     (merged.added if target.add(episode) else merged.present).append(episode.id)
                 except DamagedError as error:
                     merged.damaged[episode.id] = f"{source.path}: {error}"
+    for each in target.everything():
+        if before.get(each.id, each.labels) != each.labels:
+            merged.replaced_labels[each.id] = before[each.id]
     return merged
 
 

@@ -3,6 +3,7 @@
 import time
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ Span = tuple[FrameIndex, FrameIndex]
 """Frames from the first up to, and not including, the second."""
 
 
+@lru_cache(maxsize=1024)
 def fold(text: str) -> str:
     """The form in which tags and names are compared, so that case and composition don't count."""
     return unicodedata.normalize("NFKC", text).casefold().strip()

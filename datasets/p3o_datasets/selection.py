@@ -1,10 +1,11 @@
 """Turns what a user types into episodes and frames."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from p3o_datasets.episode import Episode
 from p3o_datasets.labels import Span
+from p3o_datasets.schema import DamagedError
 from p3o_datasets.store import Store
 from p3o_teleop.errors import BadInputError
 
@@ -24,6 +25,17 @@ def find_episode(store: Store, typed: str) -> Episode:
 def find_episodes(store: Store, typed: Sequence[str]) -> list[Episode]:
     """Each episode that is named, once."""
     return list({each.id: each for each in (find_episode(store, one) for one in typed)}.values())
+
+
+def intact(episodes: Iterable[Episode], note: Callable[[str], None]) -> Iterator[Episode]:
+    """Those whose every chunk can be read, so that one damaged episode holds up no other."""
+    for episode in episodes:
+        try:
+            episode.check()
+        except DamagedError as error:
+            note(f"left out: {error}")
+        else:
+            yield episode
 
 
 def parse_span(typed: str, frames: int) -> Span:

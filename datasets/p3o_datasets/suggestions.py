@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p3o_datasets.episode import Episode
-from p3o_datasets.labels import BAD, GOOD, RANGE_LIMIT, Labels, Range, Span, spans
+from p3o_datasets.labels import BAD, GOOD, RANGE_LIMIT, Labels, Range, Span, fold, spans
 from p3o_teleop.actions import GAS
 from p3o_teleop.observation import FPS
 from p3o_teleop.pose import Pose
@@ -42,8 +42,10 @@ def pending(suggestions: list[Range], labels: Labels, frames: int) -> list[Range
 
 
 def accept(labels: Labels, suggestions: list[Range]) -> Labels:
-    for suggestion in suggestions:
-        labels = labels.with_range(suggestion)
+    """Frames that a person has marked as good stay good."""
+    good = [each for each in labels.ranges if fold(each.tag) == GOOD]
+    for each in [*suggestions, *good]:
+        labels = labels.with_range(each)
     return labels
 
 

@@ -77,12 +77,14 @@ def test_a_mistake_gets_one_line_and_changes_nothing(recorded, arguments, cause)
 def test_a_zip_reads_like_its_store_and_merges_with_the_newer_labels(recorded, store, tmp_path):
     store.add(own := made_up())
     data_json("merge", store.path, recorded.path)
+    data_json("label", store.path, "last", "older")
     data_json("delete", recorded.path, "last")
     data_json("export", recorded.path, "--format", "zip", "--out", tmp_path / "laps.zip")
     assert_same_arrays(open_store(tmp_path / "laps.zip")[0], recorded[0])
     assert data_json("verify", tmp_path / "laps.zip", "--quick")["ok"]
     assert "read-only" in refusal("label", tmp_path / "laps.zip", "last", "good")
-    assert data_json("merge", store.path, tmp_path / "laps.zip")["added"] == []
+    merged = data_json("merge", store.path, tmp_path / "laps.zip")
+    assert merged["added"] == [] and "in place of: older" in merged["notes"][0]
     assert listed(store.path) == [own.id, recorded[0].id]
 
 
@@ -103,6 +105,20 @@ def test_suggestions_find_each_kind_of_mistake_and_are_marked_automatic(store):
     assert all(each.automatic for each in store[episode.id].labels.ranges)
     assert np.flatnonzero(store[episode.id].usable())[0] == 20
     assert data_json("suggest", store.path)["episodes"][0]["suggestions"] == []
+
+
+def test_accepting_a_suggestion_overrules_no_person(recorded):
+    first = recorded[0]
+    data_json("label", recorded.path, first.id, "good", "--frames", "5:10")
+    data_json("suggest", recorded.path, first.id, "--accept")
+    assert np.flatnonzero(recorded[first.id].usable()[:15]).tolist() == [5, 6, 7, 8, 9]
+
+
+def test_a_damaged_episode_is_named_and_the_rest_are_exported(recorded, tmp_path):
+    first, second = recorded
+    (recorded.path / "episodes" / first.id / "drivers" / "c.0").unlink()
+    result = data_json("export", recorded.path, "--format", "npz", "--out", tmp_path / "a.npz")
+    assert result["episodes"] == [second.id] and first.short_id in result["notes"][0]
 
 
 def test_a_gif_shows_the_range_in_the_chosen_look(recorded, tmp_path):

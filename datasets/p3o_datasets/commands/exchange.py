@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from p3o_datasets import exporting, importing
-from p3o_datasets.commands.inspection import count, printable, warn_of_damage
-from p3o_datasets.episode import Episode
+from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
+from p3o_datasets.commands.inspection import count, printable
+from p3o_datasets.episode import SHORT_ID, Episode
 from p3o_datasets.schema import DriverKind
-from p3o_datasets.selection import find_episode, find_episodes, parse_span
+from p3o_datasets.selection import find_episode, find_episodes, intact, parse_span
 from p3o_datasets.store import create_store, open_store
 from p3o_teleop import console
 from p3o_teleop.errors import BadInputError, P3OError
@@ -27,13 +30,16 @@ def _report(document: dict[str, object], line: str, notes: list[str], json: bool
 
 def _report_merged(merged: importing.Merged, store: Path, notes: list[str], json: bool) -> None:
     line = f"{count(len(merged.added))} added to {store}, {len(merged.present)} there already"
-    document = {"added": merged.added, "present": merged.present, "damaged": merged.damaged}
-    _report(dict(document), line, [*notes, *merged.damaged.values()], json)
+    replaced = [
+        f"episode {key[:SHORT_ID]} took newer labels in place of: {old.summary()}"
+        for key, old in merged.replaced_labels.items()
+    ]
+    _report(asdict(merged), line, [*notes, *replaced, *merged.damaged.values()], json)
     if merged.damaged:
         raise P3OError(f"{count(len(merged.damaged), 'damaged episode')} could not be copied")
 
 
-def merge(store: Path, sources: tuple[Path, ...], /, json: bool = False) -> None:
+def merge(store: StorePath, sources: tuple[Path, ...], /, json: bool = False) -> None:
     """Copy other stores' episodes into a store. Of an episode's labels, the newer stand.
 
     Args:
@@ -50,8 +56,8 @@ def merge(store: Path, sources: tuple[Path, ...], /, json: bool = False) -> None
 def import_laps(
     paths: tuple[Path, ...],
     /,
-    store: Path,
-    variant: str | None = None,
+    store: StorePath,
+    variant: Text = None,
     driver: DriverKind = "unknown",
     name: str = "",
     stride: int | None = None,
@@ -78,14 +84,14 @@ def import_laps(
 
 
 def export(
-    store: Path,
+    store: StorePath,
     /,
     format: exporting.Format,
     out: Path,
-    episodes: tuple[str, ...] = (),
-    only: tuple[str, ...] = (),
+    episodes: Episodes = (),
+    only: Tags = (),
     usable: bool = False,
-    variant: str | None = None,
+    variant: Text = None,
     json: bool = False,
 ) -> None:
     """Export episodes losslessly. Nothing is ever overwritten.
@@ -101,14 +107,17 @@ def export(
         json: Write one JSON document.
     """
     opened, look = open_store(store), load_variant(variant) if variant else None
-    warn_of_damage(opened)
+    notes = [f"left out: {cause}" for cause in opened.damaged.values()]
     named = find_episodes(opened, episodes) or (opened.everything() if format == "zip" else opened)
-    chosen = [e for e in named if (e.usable(only) if usable else e.picked(only)).any()]
+    with console.progress_bar() as bar:
+        picked = bar.track([e for e in named if e.picked(only).any()], description="checking")
+        chosen = [e for e in intact(picked, notes.append) if not usable or e.usable(only).any()]
     if not chosen:
-        raise BadInputError(f"{store} has no such episodes to export; see `p3o data list {store}`")
+        cause = notes[0] if notes else f"see `p3o data list {store}`"
+        raise BadInputError(f"{store} has no such episodes to export; {cause}")
     for each in chosen if look else []:
         exporting.require_redrawable(each)
-    notes, written = [], []
+    written = []
     if not usable and format != "zip" and not all(each.usable().all() for each in chosen):
         notes.append('"usable" marks the frames that training would use; --usable keeps only those')
 
@@ -126,12 +135,12 @@ def export(
 
 
 def gif(
-    store: Path,
-    episode: str,
+    store: StorePath,
+    episode: OneEpisode,
     /,
     out: Path,
-    frames: str = ":",
-    variant: str | None = None,
+    frames: Frames = ":",
+    variant: Text = None,
     json: bool = False,
 ) -> None:
     """Save an episode, or some of its frames, as a GIF at real speed.

@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len
 
 from p3o_datasets import verification
+from p3o_datasets.commands.arguments import StorePath, Tags
 from p3o_datasets.episode import Episode
-from p3o_datasets.store import Store, open_store
+from p3o_datasets.store import open_store
 from p3o_teleop import console
 from p3o_teleop.errors import P3OError
 
@@ -23,11 +23,6 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str = "episode") -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def warn_of_damage(store: Store) -> None:
-    for cause in store.damaged.values():
-        console.say(f"left out: {cause}")
 
 
 def _document(episode: Episode) -> dict[str, Any]:
@@ -75,7 +70,7 @@ def _table(rows: list[tuple[str, ...]]) -> str:
 
 
 def list_episodes(
-    store: Path, /, only: tuple[str, ...] = (), deleted: bool = False, json: bool = False
+    store: StorePath, /, only: Tags = (), deleted: bool = False, json: bool = False
 ) -> None:
     """List a store's episodes, oldest first.
 
@@ -86,7 +81,8 @@ def list_episodes(
         json: Write one JSON document.
     """
     opened = open_store(store)
-    warn_of_damage(opened)
+    for cause in opened.damaged.values():
+        console.say(f"left out: {cause}")
     episodes = [
         each
         for each in opened.everything()
@@ -98,7 +94,9 @@ def list_episodes(
     console.report(document, table + total, json=json)
 
 
-def verify(store: Path, /, quick: bool = False, repair: bool = False, json: bool = False) -> None:
+def verify(
+    store: StorePath, /, quick: bool = False, repair: bool = False, json: bool = False
+) -> None:
     """Check every checksum and length, and simulate each recorded episode again.
 
     Args:

@@ -7,10 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from p3o_datasets import suggestions
+from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
 from p3o_datasets.commands.inspection import count, printable
 from p3o_datasets.episode import Episode
 from p3o_datasets.labels import Labels, Range
-from p3o_datasets.selection import find_episode, find_episodes, parse_span
+from p3o_datasets.selection import find_episode, find_episodes, intact, parse_span
 from p3o_datasets.store import Store, open_store
 from p3o_teleop import console
 from p3o_teleop.errors import BadInputError
@@ -26,12 +27,12 @@ def _edit(
 
 
 def label(
-    store: Path,
-    episode: str,
-    tags: tuple[str, ...] = (),
+    store: StorePath,
+    episode: OneEpisode,
+    tags: Tags = (),
     /,
-    frames: str | None = None,
-    note: str | None = None,
+    frames: Text = None,
+    note: Text = None,
     remove: bool = False,
     json: bool = False,
 ) -> None:
@@ -68,7 +69,7 @@ def label(
 
 
 def suggest(
-    store: Path, episodes: tuple[str, ...] = (), /, accept: bool = False, json: bool = False
+    store: StorePath, episodes: Episodes = (), /, accept: bool = False, json: bool = False
 ) -> None:
     """Find idle starts, and driving that is off the road, spinning or the wrong way.
 
@@ -81,7 +82,8 @@ def suggest(
     opened = open_store(store)
     found, lines = [], []
     with console.progress_bar() as bar:
-        for each in bar.track(find_episodes(opened, episodes) or opened, description="looking"):
+        named = bar.track(find_episodes(opened, episodes) or opened, description="looking")
+        for each in intact(named, console.say):
             ranges = suggestions.pending(suggestions.suggest_labels(each), each.labels, each.frames)
             if accept:
                 opened.edit_labels(each.id, partial(suggestions.accept, suggestions=ranges))
@@ -92,7 +94,7 @@ def suggest(
     console.report({"episodes": found, "accepted": accept}, "\n".join(lines), json=json)
 
 
-def trim(store: Path, episode: str, frames: str, /, json: bool = False) -> None:
+def trim(store: StorePath, episode: OneEpisode, frames: Frames, /, json: bool = False) -> None:
     """Keep only some of an episode's frames for training. The others stay in the store.
 
     Args:
@@ -114,7 +116,7 @@ def _set_deleted(store: Path, episodes: tuple[str, ...], deleted: bool, json: bo
     _edit(opened, find_episodes(opened, episodes), partial(replace, deleted=deleted), json)
 
 
-def delete(store: Path, episodes: tuple[str, ...], /, json: bool = False) -> None:
+def delete(store: StorePath, episodes: Episodes, /, json: bool = False) -> None:
     """Move episodes to the bin, which `list --deleted` shows.
 
     Args:
@@ -125,7 +127,7 @@ def delete(store: Path, episodes: tuple[str, ...], /, json: bool = False) -> Non
     _set_deleted(store, episodes, True, json)
 
 
-def restore(store: Path, episodes: tuple[str, ...], /, json: bool = False) -> None:
+def restore(store: StorePath, episodes: Episodes, /, json: bool = False) -> None:
     """Bring episodes back from the bin.
 
     Args:

@@ -82,7 +82,8 @@ def _draw_labels(canvas: Canvas, clip: Clip) -> None:
     for each in labels.ranges:
         canvas.box(_extent(lane, (each.start, each.stop), frames), tag_colour(each.tag), 3)
     for each in clip.suggestions:
-        canvas.box(_extent(lane, (each.start, each.stop), frames), theme.WARNING, 3, outline=1.5)
+        box = _extent(lane, (each.start, each.stop), frames)
+        canvas.box(box, theme.WARNING, 3, outline=1.5 * (box.w > 6))
 
 
 def _extent(lane: FRect, span: Span, frames: int) -> FRect:
