@@ -137,7 +137,12 @@ class Link:
 
     def _still_sending(self) -> bool:
         sender = self._sender
-        if sender is None or sender.settled_since is not None or sender.trouble:
+        if (
+            sender is None
+            or not sender.is_alive()
+            or sender.settled_since is not None
+            or sender.trouble
+        ):
             return False
         return self.status.state not in _ABSENT
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from p3o_teleop.errors import P3OError
 from p3o_teleop.messages import State, Status, wire
 from p3o_teleop.messages.children import Child, Ended
-from p3o_trainer.config import METHOD_NAMES
+from p3o_teleop.method_names import METHOD_NAMES
 from p3o_trainer.service.display import Display
 from p3o_trainer.service.jobs import JOBS, RECORD, Job, NotNowError, read_record, require_method
 from p3o_trainer.service.orders import Order, Progress, Show, Warm
 
+OFFERED = METHOD_NAMES[:5]
+"""The methods that a window cycles through. The others are for comparison, and go by name."""
 JOB_LIMIT = 100
 """Jobs that have a window or unfinished work."""
 SILENCE_SECONDS = 15
@@ -71,13 +73,13 @@ class Dispatcher:
         job = self.current if name is None else self.jobs.get(name)
         if job is None:
             idle = name is None and self._warm
-            return Status(State.WAITING if idle else State.STARTING, methods=METHOD_NAMES)
+            return Status(State.WAITING if idle else State.STARTING, methods=OFFERED)
         contents = job.inbox.contents
         return Status(
             *self._state(job),
             stage=job.stage,
             method=str(job.plan.method),
-            methods=METHOD_NAMES,
+            methods=OFFERED,
             run=str(job.run) if job.run.exists() else "",
             episodes=contents.episodes,
             lap_score=contents.lap.score if contents.lap else None,

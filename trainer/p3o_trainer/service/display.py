@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.table import Table
 
 from p3o_teleop import console
-from p3o_teleop.errors import P3OError
+from p3o_teleop.errors import P3OError, printable
 from p3o_teleop.messages import Status
 from p3o_teleop.messages.address import Address
 from p3o_teleop.messages.keys import PAIRING_VARIABLE, Invitation
@@ -35,7 +35,7 @@ class Display:
 
     def log(self, line: str) -> None:
         if not self._quiet:
-            console.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {_printable(line)}")
+            console.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(line)}")
 
     def refused(self, reason: str) -> None:
         self._refusals += 1
@@ -66,7 +66,7 @@ class Display:
             best = next((f"{m.best:.0f}" for m in reversed(metrics) if m.best is not None), "")
             speed = f"{metrics[-1].decisions_per_second:,.0f}" if metrics else ""
             row = status.state, status.stage, str(status.episodes), best
-            table.add_row(_printable(variant), *row, speed, Path(status.run).name)
+            table.add_row(printable(variant), *row, speed, Path(status.run).name)
             facts = zip(_COLUMNS[1:], (*row, "", status.run), strict=True)
             told = [f"{name} {value}" for name, value in facts if value]
             lines.add("; ".join(filter(None, [f"{variant}: {', '.join(told)}", status.detail])))
@@ -88,8 +88,3 @@ def _metrics(run: str) -> list[Metric]:
     with suppress(P3OError, OSError):
         return open_run(run).metrics() if run else []
     return []
-
-
-def _printable(text: str) -> str:
-    """Names come from clients, and must not be able to move the cursor or forge a line."""
-    return "".join(each if each.isprintable() else "?" for each in text)

@@ -13,8 +13,8 @@ from p3o_teleop.errors import BadInputError, P3OError, suggest
 from p3o_teleop.files import write_atomically
 from p3o_teleop.messages import Plan
 from p3o_teleop.messages.keys import digest
+from p3o_teleop.method_names import DEFAULT_METHOD, METHOD_NAMES
 from p3o_teleop.variants import Variant
-from p3o_trainer.config import DEFAULT_METHOD, METHOD_NAMES
 from p3o_trainer.service.inbox import Inbox
 from p3o_trainer.service.orders import Order
 

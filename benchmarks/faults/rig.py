@@ -1,0 +1,157 @@
+"""Real trainers, stores and connections for the fault trials and the service's tests."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+from msgspec.structs import replace
+
+from p3o_datasets import Episode, Setup, make_episode, open_store
+from p3o_recorder.link.channel import Channel
+from p3o_teleop import seeds
+from p3o_teleop.messages import Plan
+from p3o_teleop.messages.address import Address
+from p3o_teleop.messages.keys import own_keys
+from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.sim.batch import Simulator
+from p3o_teleop.sim.track import make_track
+from p3o_teleop.variants import load_variant
+
+P3O = [sys.executable, "-m", "p3o_teleop"]
+ROOT = Path(__file__).parents[2]
+VARIANT = load_variant("env6")
+PATIENCE_SECONDS = 40
+BRIEF = Plan("p3o-repaint-step1", seconds=2, frames=20_000)
+"""Real training, and little of it."""
+
+
+def wait_for(condition, what, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.02)
+    return result
+
+
+@cache
+def _scripted_lap(frames, variant):
+    seed = seeds.DRIVING[0]
+    simulator, driver, track = Simulator(variant, 1), ScriptedDriver(seed), make_track(seed)
+    simulator.start(0, seed, seed)
+    observations, poses, actions, rewards = [simulator.observe()[0]], [simulator.pose(0)], [], []
+    for _ in range(frames):
+        actions.append(driver.act(track, poses[-1]))
+        rewards.append(simulator.step(actions[-1][None])[0][0])
+        observations.append(simulator.observe()[0])
+        poses.append(simulator.pose(0))
+    return make_episode(
+        Setup(variant=variant, seed=seed, look_seed=seed, driver="scripted"),
+        "kept",
+        observations=np.stack(observations),
+        actions=np.stack(actions),
+        rewards=np.array(rewards),
+        poses=np.array(poses, np.float32),
+    )
+
+
+def lap(frames=200, variant=VARIANT):
+    """The scripted driver's first frames on one track, under a new id."""
+    episode = _scripted_lap(frames, variant)
+    info = replace(episode.info, id=uuid.uuid4().hex, started=time.time())
+    return Episode(info, episode.labels, episode.read)
+
+
+def contents(store):
+    """All that a store holds, in a form that can be compared."""
+    return {
+        episode.id: (
+            episode.info,
+            episode.labels,
+            hash(tuple(map(episode.read, episode.info.chunk_keys()))),
+        )
+        for episode in open_store(store).everything()
+    }
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def kill(process, *, with_children):
+    """SIGKILL it, and wait until none of its descendants is left."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    for victim in [process, *(children if with_children else [])]:
+        with suppress(psutil.NoSuchProcess):
+            victim.kill()
+    process.wait()
+    wait_for(lambda: all(map(has_ended, children)), "orphans to end", 60)
+
+
+class Trainer:
+    """`p3o serve` on a free port, which it keeps when it is started again."""
+
+    def __init__(self, folder, *, bind="127.0.0.1:0", prefix=(), home=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.workspace, self.address = folder / "workspace", bind
+        self._log, self._out, self._prefix = folder / "stderr", folder / "stdout", prefix
+        self._environment = os.environ | ({"P3O_HOME": str(home)} if home else {})
+        self.start()
+        listening = wait_for(lambda: re.search(r"listening on (\S+),", self.log), "the trainer")
+        self.address = listening[1]
+
+    def start(self):
+        command = [*P3O, "serve", "--workspace", self.workspace, "--bind", self.address]
+        with self._log.open("ab") as log, self._out.open("ab") as out:
+            self.process = subprocess.Popen(
+                [*self._prefix, *command], stdout=out, stderr=log, env=self._environment
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text(encoding="utf-8")
+
+    def codes(self):
+        """Its pairing codes so far."""
+        return wait_for(lambda: re.findall(r"P3O_PAIR=(\S+) p3o", self._out.read_text()), "a code")
+
+    def stores(self):
+        return sorted(self.workspace.glob("jobs/*/store"))
+
+    def runs(self):
+        return sorted(self.workspace.glob("runs/[!.]*"))
+
+    def holds(self, store):
+        """Whether one of its jobs has exactly this store's episodes and labels."""
+        revisions = open_store(store).revisions()
+        copies = (each for each in self.stores() if (each / "labels").is_dir())
+        copy = next((each for each in copies if open_store(each).revisions() == revisions), None)
+        return copy is not None and contents(copy) == contents(store)
+
+    def family(self):
+        """Its processes, by the last word of the module that each runs."""
+        server = psutil.Process(self.process.pid)
+        children = {child.cmdline()[3].split(".")[-1]: child for child in server.children()}
+        return {"server": server} | children
+
+    def channel(self, keys=None):
+        return Channel(lambda: Address.parse(self.address), keys or own_keys(), threading.Event())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.faults.rig import kill, lap, wait_for
+from p3o_recorder.link import open_watch
+from p3o_teleop.messages.local import running_trainer
+from p3o_trainer.runs import Run
+from p3o_trainer.training import Training
+
+WINDOW = """
+import sys, time
+from pathlib import Path
+from p3o_recorder.link import open_link
+from p3o_teleop.messages import Plan
+from p3o_teleop.variants import load_variant
+
+link = open_link("embedded", Path(sys.argv[1]))
+link.teach(Path(sys.argv[2]), load_variant("env6"), Plan(seconds=3600))
+assert "torch" not in sys.modules
+time.sleep(600)
+"""
+
+
+def test_an_embedded_trainer_can_be_watched_and_ends_with_its_killed_recorder(
+    store, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("P3O_HOME", str(tmp_path / "home"))
+    store.add(lap())
+    window = subprocess.Popen([sys.executable, "-c", WINDOW, tmp_path / "workspace", store.path])
+    try:
+        wait_for(running_trainer, "the trainer")
+        with open_watch(None) as link:
+            wait_for(lambda: link.curve, "training")
+            run, curve = link.status.run, link.curve
+    finally:
+        kill(window, with_children=False)
+    assert running_trainer() is None
+
+    # It saved, and let go of the run: resuming drops nothing that a watcher had seen.
+    Training.resume(Path(run)).close()
+    assert tuple(Run.open(run).metrics()[: len(curve)]) == curve

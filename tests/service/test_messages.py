@@ -1,0 +1,80 @@
+import os
+import stat
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import Raw, msgpack
+
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.messages import Plan, Sight, wire
+from p3o_teleop.messages.address import Address
+from p3o_teleop.messages.keys import Invitation, KeyPair, home, own_keys
+from p3o_teleop.variants import random_variant
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("lab-7.example.org:5730", ("lab-7.example.org", 5730)),
+        (" tcp://LocalHost:80/ ", ("localhost", 80)),
+        ("[::1]:5730", ("::1", 5730)),
+        ("*:1", ("0.0.0.0", 1)),
+    ],
+)
+def test_an_address_is_read_as_people_write_it(text, address):
+    assert Address.parse(text) == address == Address.parse(str(Address(*address)))
+
+
+@pytest.mark.parametrize("text", ["", "embeded", "host:", "host:65536", "ipc:///tmp/x", "a;b:1"])
+def test_what_is_not_an_address_is_refused_with_the_form(text):
+    with pytest.raises(BadInputError, match="HOST:PORT"):
+        Address.parse(text)
+
+
+@given(st.integers(1, 2**63 - 1), st.text(max_size=50), st.integers(0, 1000))
+def test_a_request_arrives_as_it_was_sent(number, text, seed):
+    request = wire.Open(text, random_variant(seed), Plan(text, seed, only=(text,)))
+    envelope = wire.unseal(wire.seal(number, request))
+    assert (envelope.number, wire.contents(envelope, wire.Request)) == (number, request)
+
+
+@given(st.binary(max_size=100))
+def test_bytes_that_are_no_message_raise_only_one_error(data):
+    with pytest.raises(wire.MalformedError):
+        wire.contents(wire.unseal(data), wire.Request)
+
+
+def test_another_version_is_named_even_if_its_messages_differ():
+    envelope = wire.Envelope(wire.VERSION + 1, 1, Raw(msgpack.encode({"type": "Novel"})))
+    with pytest.raises(wire.MalformedError, match=f"version {wire.VERSION + 1} .* {wire.VERSION}"):
+        wire.contents(wire.unseal(msgpack.encode(envelope)), wire.Request)
+
+
+def test_a_prompted_frame_must_be_square():
+    assert Sight(rgb=bytes(48 * 48 * 3)).prompted.shape == (48, 48, 3)
+    assert Sight().prompted is None
+    with pytest.raises(ValueError, match="square"):
+        Sight(rgb=bytes(100))
+
+
+def test_a_users_key_is_made_once_and_kept_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("P3O_HOME", str(tmp_path))
+    keys = own_keys()
+    assert own_keys() == keys
+    assert repr(keys.secret) not in repr(keys)
+    if os.name == "posix":
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in (home(), home() / "secret.key")]
+        assert modes == [0o700, 0o600]
+    (home() / "secret.key").write_bytes(b"\xff")
+    with pytest.raises(BadInputError, match=r"secret\.key: this key is damaged"):
+        own_keys()
+
+
+def test_a_pairing_code_survives_pasting_and_a_clipped_one_is_refused(monkeypatch):
+    invitation = Invitation(KeyPair.new().public, KeyPair.new())
+    monkeypatch.setenv("P3O_PAIR", f" {invitation.code}\r\n")
+    assert Invitation.from_environment() == invitation
+    monkeypatch.setenv("P3O_PAIR", invitation.code[:-9])
+    with pytest.raises(BadInputError, match="copy the whole line"):
+        Invitation.from_environment()

@@ -1,0 +1,136 @@
+"""A window's link to a real trainer."""
+
+from contextlib import closing
+
+import numpy as np
+from msgspec.structs import replace
+
+from benchmarks.faults.rig import BRIEF, VARIANT, lap, wait_for
+from p3o_datasets import create_store, open_store
+from p3o_recorder.link import Pilot, open_watch
+from p3o_teleop.messages import Plan, State
+from p3o_teleop.variants import load_variant
+from p3o_trainer import load_policy
+from p3o_trainer.runs import Run
+from tests.commands import p3o
+
+ENDLESS = Plan(seconds=3600)
+
+
+def reaches(link, state):
+    wait_for(lambda: link.synced and link.status.state in (state, State.FAILED), state)
+    assert link.status.state is state, link.status
+    return link.status
+
+
+def test_a_lap_is_trained_on_and_every_watcher_sees_the_run(trainer, connect, store):
+    link = connect()
+    link.teach(store.path, VARIANT, BRIEF)
+    reaches(link, State.WAITING)
+    before = wait_for(lambda: link.preview, "a preview before any lap")
+    assert before.ghost is None
+
+    episode = lap()
+    store.add(episode)
+    link.sync_now()
+    status = reaches(link, State.FINISHED)
+    assert (status.episodes, status.lap_score, link.unsent) == (1, episode.score, 0)
+    assert status.method == BRIEF.method
+    assert "bc" in status.methods
+    assert list(link.curve) == Run.open(status.run).metrics() != []
+
+    preview = wait_for(lambda: (now := link.preview).ghost and now, "the lap's track")
+    assert (preview.track_seed, preview.look_seed) == (episode.seed, episode.look_seed)
+    assert np.array_equal(preview.ghost, episode.poses[min(preview.frame, episode.frames)])
+    assert preview.sight.prompted.ndim == 3
+    assert "gas" in preview.sight.probabilities
+
+    for target in trainer.address, status.run:
+        with open_watch(target) as late:
+            wait_for(lambda late=late: late.preview, "a late watcher's preview")
+            assert (late.curve, late.variant) == (link.curve, VARIANT)
+
+    # The pilot drives as the run's best policy does.
+    policy = load_policy(status.run)
+    with closing(Pilot(link)) as pilot:
+        assert not pilot.action().any()
+        wait_for(lambda: pilot.ready, "the pilot")
+        for frame in episode.observations[100:130]:
+            pilot.show(frame)
+            wait_for(lambda: pilot.answered, "an answer")
+            assert np.array_equal(pilot.action(), policy(frame))
+        assert pilot.late == 0
+
+
+def test_only_the_jobs_own_variant_is_sent_and_labels_from_elsewhere_follow(
+    trainer, connect, store
+):
+    ours, other = lap(), lap(10, load_variant("env2"))
+    store.add(ours)
+    store.add(other)
+    link = connect()
+    link.teach(store.path, VARIANT, ENDLESS)
+    link.pause()
+    assert reaches(link, State.PAUSED).episodes == 1
+    (copy,) = (each for each in map(open_store, trainer.stores()) if ours.id in each)
+    assert copy.ids() == [ours.id]
+
+    assert p3o("data", "delete", store.path, ours.id).returncode == 0
+    wait_for(lambda: link.status.episodes == 0, "the deletion to arrive")
+    assert copy[ours.id].labels == store[ours.id].labels
+
+
+def test_a_second_job_is_kept_and_waits_its_turn(trainer, connect, store, tmp_path):
+    first, second, other_store = connect(), connect(), create_store(tmp_path / "other")
+    store.add(lap())
+    other_store.add(lap())
+    first.teach(store.path, VARIANT, ENDLESS)
+    reaches(first, State.TRAINING)
+    second.teach(other_store.path, VARIANT, ENDLESS)
+    assert "another job" in reaches(second, State.BUSY).detail
+    assert trainer.holds(other_store.path)
+    first.pause()
+    reaches(second, State.TRAINING)
+    first.resume()
+    reaches(first, State.BUSY)
+
+
+def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
+    def run_after(earlier):
+        return wait_for(lambda: (run := link.status.run) not in ("", earlier) and run, "a run")
+
+    link = connect()
+    link.teach(store.path, VARIANT, BRIEF)
+    first = run_after("")
+    link.restart()
+    second = run_after(first)
+    link.switch_method("bc")
+    cloned = run_after(second)
+    link.switch_method(BRIEF.method)
+    assert run_after(cloned) == second
+    methods = [Run.open(run).config.method for run in (first, second, cloned)]
+    assert methods == [BRIEF.method, BRIEF.method, "bc"]
+
+    link.close()
+    link = connect()
+    link.teach(store.path, VARIANT, BRIEF)
+    assert run_after("") == second
+
+
+def test_an_unknown_method_is_refused_with_the_nearest(connect, store):
+    link = connect()
+    link.teach(store.path, VARIANT, replace(BRIEF, method="p3o-repiant"))
+    wait_for(lambda: link.status.state is State.REFUSED, "the refusal")
+    assert 'did you mean "p3o-repaint"' in link.status.detail
+
+
+def test_a_killed_worker_is_reported_and_resume_goes_on_with_the_same_run(trainer, connect, store):
+    link = connect()
+    store.add(lap())
+    link.teach(store.path, VARIANT, ENDLESS)
+    wait_for(lambda: link.curve, "training")
+    trainer.family()["worker"].kill()
+    failed = reaches(link, State.FAILED)
+    assert "the training process" in failed.detail
+    link.resume()
+    assert reaches(link, State.TRAINING).run == failed.run
