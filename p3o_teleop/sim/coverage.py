@@ -11,7 +11,9 @@ from p3o_teleop.jit import kernel
 from p3o_teleop.observation import Pixels
 from p3o_teleop.variants.look import Mask
 
-Changes = NDArray[np.float32]
+WHOLE = 4096
+"""A wholly covered pixel. In 16 bits, a vector instruction does twice as many as in floats."""
+Changes = NDArray[np.int16]
 """Shape (rows + 2, layers, width), all zero between images. Nothing reads the last two rows."""
 Point = tuple[float, float]
 Quad = tuple[Point, Point, Point, Point]
@@ -38,12 +40,14 @@ def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: flo
     for column in range(np.uint64(left), np.uint64(np.ceil(right))):
         x = max(left, column)
         span = (min(right, column + 1.0) - x) * share
+        given = 0  # rounding the running total keeps errors from adding up
         for piece in range(pieces):
             y = min(max(y0 + slope * (x - x0 + (piece + 0.5) * span), 0.0), rows)
-            row = np.uint64(int(y))
-            lower = weight * span * (y - int(y))
-            changes[row, np.uint64(layer), column] += np.float32(weight * span - lower)
-            changes[row + np.uint64(1), np.uint64(layer), column] += np.float32(lower)
+            amount = int(WHOLE * weight * span * (piece + 1)) - given
+            given += amount
+            row, lower = np.uint64(int(y)), int(amount * (y - int(y)))
+            changes[row, np.uint64(layer), column] += amount - lower
+            changes[row + np.uint64(1), np.uint64(layer), column] += lower
 
 
 @kernel
@@ -59,12 +63,12 @@ def paint(
     """Paint what the first layer covers, all of which lies in `box`, and clear the layer."""
     top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, len(ground))
     for x in range(max(int(box[0]), 0), min(int(box[2]) + 1, image.shape[1])):
-        covered = 0.0
+        covered = 0
         for y in range(top, bottom):
             covered += changes[y, 0, x]
             changes[y, 0, x] = 0
-            if covered > 1e-3:
-                share = opacity * min(covered, 1.0)
+            if covered > WHOLE // 256:
+                share = opacity * min(covered / WHOLE, 1.0)
                 _blend(image, y, x, colour, share)
                 ground[y, x] = int(ground[y, x] * (1 - share) + 0.5)
 

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from p3o_teleop.jit import kernel
 from p3o_teleop.observation import SCENE_HEIGHT, Pixels
 from p3o_teleop.pose import Pose
+from p3o_teleop.sim.camera import SCREEN_HEIGHT, SCREEN_WIDTH
 from p3o_teleop.sim.coverage import Rgb, paint_box
-from p3o_teleop.sim.raster import SCALING_LOSS, SCREEN_HEIGHT, SCREEN_WIDTH
+from p3o_teleop.sim.raster import SCALING_LOSS
 
 Digits = NDArray[np.uint8]
 """Shape (4 places, 11 glyphs, rows, columns): each glyph alone in the dashboard's left corner."""
