@@ -34,10 +34,12 @@ from p3o_teleop.variants import load_variant
 
 TRACKS = 5
 GOOD_SCORE = 880
-"""On the fast engine. Training stops here, or after its seconds."""
-TRAINING_SECONDS = 45
+"""On the fast engine. Training stops once it is reached."""
+LEAST_SECONDS, MOST_SECONDS = 8, 45
+"""Of training. Step 1 is often good enough alone, but step 2 should be seen too."""
 ENCORE_SECONDS = 8
 """How long the window shows the result, if nobody has touched it."""
+_SCORING = f"Scoring the agent on {TRACKS} unseen tracks, on Gymnasium's engine…"
 
 
 class DemoReport(Struct, frozen=True):
@@ -104,27 +106,24 @@ class Demo:
         return self._report.result() if self._report and self._report.done() else None
 
     @property
-    def step(self) -> str:
-        if self._after:
-            return f"Scoring the agent on {TRACKS} unseen tracks, on Gymnasium's engine"
-        return "Training on that lap" if self._outing.driven else "The scripted driver drives a lap"
+    def scoring(self) -> bool:
+        return self._after is not None
 
     def tick(self) -> None:
         link = self._link
+        if self._report is None and self._outing.driven and link.preview:
+            self._reel.add(*shots_of(link.preview))
         if self._after is None:
             self._outing.require_trainer()
             if self._outing.driven and (self._outing.trained or self._has_learned()):
                 link.pause()
                 self._after = self._pool.submit(_score, link.status.run, self._variant)
-        elif self._report is None:
-            if link.preview:
-                self._reel.add(*shots_of(link.preview))
-            if self._after.done() and self._reel.full:
-                self._report = self._pool.submit(self._write_up, self._after.result())
+        elif self._report is None and self._after.done() and self._reel.rows:
+            self._report = self._pool.submit(self._write_up, self._after.result())
 
     def _has_learned(self) -> bool:
         summary = summarise(self._link.curve)
-        return bool(summary.stages) and (summary.best or 0) >= GOOD_SCORE
+        return summary.seconds >= LEAST_SECONDS and (summary.best or 0) >= GOOD_SCORE
 
     def _write_up(self, after: float) -> DemoReport:
         link, gif, curve = self._link, self._folder / "agent.gif", self._folder / "curve.png"
@@ -165,26 +164,27 @@ class _DemoCockpit(Cockpit):
     def commentary(self, link: Link) -> Line:
         if report := self._demo.report:
             return good_news(_outcome(report.score_before, report.score_after))
-        scoring = self._demo.step.startswith("Scoring")
-        return Line(f"{self._demo.step}…") if scoring else super().commentary(link)
+        return Line(_SCORING) if self._demo.scoring else super().commentary(link)
 
 
 def _run_unseen(outing: Outing, demo: Demo, stop: Stop) -> None:
-    console.say(f"{demo.step}…")
+    console.say("The scripted driver drives a lap…")
     outing.run_unseen(Pacer(paced=False), stop)
-    pacer, told = Pacer(), ""
-    while not (demo.report or stop.requested):
-        if told != demo.step:
-            console.say(f"{(told := demo.step)}…")
-        pacer.wait()
-        outing.tick(None)
-        demo.tick()
+    pacer = Pacer()
+    for words, over in (("Training on it…", lambda: demo.scoring), (_SCORING, lambda: demo.report)):
+        console.say(words)
+        with console.progress_bar() as bar:
+            bar.add_task("", total=None)
+            while not (over() or stop.requested):
+                pacer.wait()
+                outing.tick(None)
+                demo.tick()
 
 
 def run_demo(variant_name: str, out: Path | None, stop: Stop, *, seen: bool) -> DemoReport:
-    variant, folder = load_variant(variant_name), fresh_folder(out and out.expanduser())
+    variant, folder = load_variant(variant_name), fresh_folder(out and out.expanduser()).absolute()
     options = DriveOptions(
-        variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=TRAINING_SECONDS
+        variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=MOST_SECONDS
     )
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(1))

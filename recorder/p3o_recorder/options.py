@@ -9,8 +9,9 @@ from msgspec import Struct
 from p3o_datasets import require_room_for_store
 from p3o_datasets.schema import NAME_LIMIT
 from p3o_teleop import seeds
-from p3o_teleop.errors import BadInputError
+from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.files import DATA_HOME
+from p3o_teleop.method_names import METHOD_NAMES
 
 DEFAULT_VARIANT = "env6"
 """One in which the source policy fails."""
@@ -67,11 +68,14 @@ class DriveOptions(Struct, frozen=True):
             if value is not None and not low <= value <= high:
                 option = field.replace("_", "-")
                 raise BadInputError(f"--{option} is {value}; give one from {low:,} to {high:,}")
-        for text in (self.name, self.method or "", *self.only):
+        for text in (self.name, *self.only):
             if len(text) > NAME_LIMIT or any(category(each) in ("Cc", "Cs") for each in text):
                 raise BadInputError(
                     f"{text[:20]!r} is not a name; give at most {NAME_LIMIT} printable characters"
                 )
+        if self.method not in (None, *METHOD_NAMES):
+            mend = suggest(str(self.method), METHOD_NAMES)
+            raise BadInputError(f'"{self.method}" is not a method; {mend}')
         if self.headless and self.driver == "human":
             raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
         if self.trainer == "none" and (self.method or self.seconds or self.only):

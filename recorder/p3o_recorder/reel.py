@@ -47,10 +47,6 @@ class Reel:
     def __init__(self) -> None:
         self.rows: deque[tuple[Shot, ...]] = deque(maxlen=REEL_SECONDS * FPS)
 
-    @property
-    def full(self) -> bool:
-        return len(self.rows) == self.rows.maxlen
-
     def add(self, *shots: Shot) -> None:
         """Add one tick's shots, which are shown side by side. A still picture is added once."""
         if self.rows and len(self.rows[-1]) != len(shots):

@@ -1,16 +1,16 @@
 """Pausing, restarting and redirecting the trainer from the window."""
 
 import time
+from itertools import pairwise
 
 from p3o_recorder.controls.intents import Intent
 from p3o_recorder.link import Link
 from p3o_recorder.notices import Notices
 from p3o_recorder.shell import Offer
 from p3o_teleop.messages import State
+from p3o_teleop.method_names import DEFAULT_METHOD
 
 CONFIRM_SECONDS = 8
-_NEXT_METHOD = {"p3o-repaint": "p3o", "p3o": "bc"}
-"""The key goes round the three that a person teaches. `--method` reaches the baselines."""
 
 
 class TrainerKeys:
@@ -28,7 +28,8 @@ class TrainerKeys:
             Intent.PAUSE_TRAINING: Offer(f"{verb} training", toggle, f"{verb.lower()} training"),
             Intent.RESTART_TRAINING: Offer("Restart training", self._restart, "restart"),
         }
-        method = _NEXT_METHOD.get(status.method, "p3o-repaint")
+        following = dict(pairwise(status.methods))
+        method = following.get(status.method, DEFAULT_METHOD)
         offers[Intent.NEXT_METHOD] = Offer(
             f"Switch the method to {method}", lambda: self._switch(method), f"switch to {method}"
         )

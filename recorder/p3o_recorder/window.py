@@ -19,7 +19,7 @@ def has_display() -> bool:
             "pygame is installed over pygame-ce; run "
             "`pip uninstall -y pygame && pip install --force-reinstall pygame-ce`"
         )
-    os.environ.setdefault("SDL_VIDEO_X11_WMCLASS", "p3o")
+    os.environ["SDL_VIDEO_X11_WMCLASS"] = "p3o"
     if sys.platform == "linux" and "WAYLAND_DISPLAY" not in os.environ:
         # Left to try Wayland as well, SDL would have it complain on stderr.
         os.environ.setdefault("SDL_VIDEODRIVER", "x11")

@@ -8,7 +8,7 @@ import time
 AVAILABLE = bool(shutil.which("Xvfb") and shutil.which("xdotool"))
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"

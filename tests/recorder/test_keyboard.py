@@ -1,7 +1,5 @@
 """What the keys do, from SDL's event queue to the store."""
 
-import time
-
 import numpy as np
 import pygame
 import pytest
@@ -14,6 +12,7 @@ from p3o_recorder.session import HAND_BACK_FRAMES, Phase
 from p3o_recorder.views import gallery
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.scripted import GAS_KEY
+from tests.recorder.desktop import wait_until
 
 
 def test_nothing_is_recorded_before_the_countdown_ends(rig):
@@ -151,8 +150,7 @@ def test_escape_first_pauses_and_then_quits(rig):
 def test_one_key_saves_a_gif(rig, tmp_path):
     rig.drive(20)
     rig.tap("g")
-    while "Saving" in rig.controls.notices.current.text:
-        time.sleep(0.02)
+    wait_until(lambda: (notice := rig.controls.notices.current) and "Saved" in notice.text)
     (path,) = tmp_path.glob("p3o-data/gifs/*.gif")
     with Image.open(path) as gif:
         assert gif.n_frames >= 10

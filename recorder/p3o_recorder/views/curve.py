@@ -16,7 +16,7 @@ from p3o_teleop.metrics import Metric
 LOWEST, HIGHEST = -150, 1050
 POINT_LIMIT = 200
 _BAND = (40, 68, 96)
-_TIME_STEPS = (5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
 
 
 class Summary(NamedTuple):
@@ -56,7 +56,7 @@ def _summarise(curve: Sequence[Metric]) -> Summary:
 
 class _Axes:
     def __init__(self, box: FRect, seconds: float) -> None:
-        self.box, self.span = box, max(1.03 * seconds, 20)
+        self.box, self.span = box, max(1.03 * seconds, 5)
 
     def at(self, seconds: float, score: float) -> Point:
         x, y = self.place([seconds], [score])[0]
