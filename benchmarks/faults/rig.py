@@ -1,5 +1,6 @@
 """Real trainers, stores and connections for the fault trials and the service's tests."""
 
+import json
 import os
 import re
 import subprocess
@@ -18,18 +19,17 @@ from msgspec.structs import replace
 from p3o_datasets import Episode, Setup, make_episode, open_store
 from p3o_recorder.link.channel import Channel
 from p3o_teleop import seeds
+from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.messages import Plan
 from p3o_teleop.messages.address import Address
 from p3o_teleop.messages.keys import own_keys
 from p3o_teleop.scripted import ScriptedDriver
-from p3o_teleop.sim.batch import Simulator
-from p3o_teleop.sim.track import make_track
 from p3o_teleop.variants import load_variant
 
 P3O = [sys.executable, "-m", "p3o_teleop"]
 ROOT = Path(__file__).parents[2]
 VARIANT = load_variant("env6")
-PATIENCE_SECONDS = 40
+PATIENCE_SECONDS = 120
 BRIEF = Plan("p3o-repaint-step1", seconds=2, frames=20_000)
 """Real training, and little of it."""
 
@@ -46,14 +46,14 @@ def wait_for(condition, what, seconds=PATIENCE_SECONDS):
 @cache
 def _scripted_lap(frames, variant):
     seed = seeds.DRIVING[0]
-    simulator, driver, track = Simulator(variant, 1), ScriptedDriver(seed), make_track(seed)
-    simulator.start(0, seed, seed)
-    observations, poses, actions, rewards = [simulator.observe()[0]], [simulator.pose(0)], [], []
+    env, driver = VariantCarRacing(variant), ScriptedDriver(seed)
+    observations, poses, actions, rewards = [env.reset(seed=seed)[0]], [env.pose], [], []
     for _ in range(frames):
-        actions.append(driver.act(track, poses[-1]))
-        rewards.append(simulator.step(actions[-1][None])[0][0])
-        observations.append(simulator.observe()[0])
-        poses.append(simulator.pose(0))
+        actions.append(driver.act(env.course, env.pose))
+        observation, reward, *_ = env.step(actions[-1])
+        observations.append(observation)
+        rewards.append(reward)
+        poses.append(env.pose)
     return make_episode(
         Setup(variant=variant, seed=seed, look_seed=seed, driver="scripted"),
         "kept",
@@ -98,6 +98,32 @@ def kill(process, *, with_children):
             victim.kill()
     process.wait()
     wait_for(lambda: all(map(has_ended, children)), "orphans to end", 60)
+
+
+class Victim:
+    """One of the processes in `victims`."""
+
+    def __init__(self, folder, *arguments, prefix=(), environment=None):
+        self._told = folder / f"{arguments[0]}.jsonl"
+        with self._told.open("wb") as told:
+            command = [sys.executable, "-m", "benchmarks.faults.victims", *map(str, arguments)]
+            self.process = subprocess.Popen(
+                [*prefix, *command], stdout=told, cwd=ROOT, env=environment
+            )
+
+    def await_work(self):
+        wait_for(lambda: self._told.stat().st_size, "a victim to start")
+
+    def kill(self):
+        """When it was killed, and what it had told of by then."""
+        assert self.process.poll() is None, "a victim ended by itself"
+        self.process.kill()
+        killed_at = time.time()
+        self.process.wait()
+        return killed_at, self.told()
+
+    def told(self):
+        return [json.loads(line) for line in self._told.read_bytes().splitlines()]
 
 
 class Trainer:

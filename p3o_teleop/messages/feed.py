@@ -88,3 +88,4 @@ class Preview(Message, frozen=True):
     ghost: Pose | None
     """Where the latest lap was at this frame, when this is its track."""
     sight: Sight
+    """Most of a preview's bytes. Between decisions it travels empty, and the link fills it in."""

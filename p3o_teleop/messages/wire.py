@@ -30,7 +30,7 @@ class Pair(Message, frozen=True):
 
 
 class Watch(Message, frozen=True):
-    """Asks for an Update, and for previews during the next few seconds."""
+    """Asks for an Update, and for the next second or so of previews."""
 
     job: Name | None
     """None follows whichever job the trainer is on."""

@@ -52,8 +52,10 @@ class Channel:
         keys: KeyPair,
         stop: threading.Event,
         on_preview: Callable[[Preview], None] = lambda _: None,
+        trainer_key: Callable[[Address], bytes] = trainer_key,
     ) -> None:
         self._address, self._keys, self._stop, self._on_preview = address, keys, stop, on_preview
+        self._trainer_key = trainer_key
         self._sockets: tuple[zmq.Socket[bytes], zmq.Socket[bytes]] | None = None
         self._number = wire.PUSHED
 
@@ -125,7 +127,7 @@ class Channel:
     def _connect(self) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
         if self._sockets is None:
             address = self._address()
-            server_key = trainer_key(address)
+            server_key = self._trainer_key(address)
             socket = zmq.Context.instance().socket(zmq.DEALER)
             socket.curve_publickey, socket.curve_secretkey = self._keys
             socket.curve_serverkey = server_key

@@ -7,7 +7,7 @@ from p3o_recorder.link.trainers import Embedded, Standalone
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.files import DATA_HOME
 from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import Invitation, own_keys, remember_trainer
+from p3o_teleop.messages.keys import Invitation, own_keys
 from p3o_teleop.messages.local import running_trainer
 
 RUN_MARKER = "run.json"
@@ -69,7 +69,4 @@ def _embed(option: str) -> Link:
 
 def _connect(address: Address) -> Link:
     invitation = Invitation.from_environment()
-    keys = own_keys()
-    if invitation:
-        remember_trainer(address, invitation.trainer)
-    return Link(Standalone(address), keys, invitation)
+    return Link(Standalone(address), own_keys(), invitation)

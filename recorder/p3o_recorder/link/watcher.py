@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
@@ -11,7 +12,8 @@ from p3o_recorder.link.channel import Channel, KeyRefusedError, UnreachableError
 from p3o_recorder.link.trainers import StartingError, Trainer
 from p3o_teleop.errors import P3OError
 from p3o_teleop.messages import Preview, State, Status, wire
-from p3o_teleop.messages.keys import Invitation, KeyPair
+from p3o_teleop.messages.feed import Message
+from p3o_teleop.messages.keys import Invitation, KeyPair, remember_trainer
 from p3o_teleop.metrics import Metric
 from p3o_teleop.variants import Variant
 
@@ -66,14 +68,19 @@ class Watcher(threading.Thread):
                 self._report(State.STARTING, error)
             except UnreachableError as error:
                 self._report(State.GONE, error)
-            except KeyRefusedError as error:
-                if not self._pair():
-                    self._report(State.REFUSED, error)
             except (P3OError, OSError) as error:
                 self._report(State.REFUSED, error)
         self._channel.close()
 
     def _keep_up(self) -> None:
+        try:
+            self._ask()
+        except KeyRefusedError:
+            if self._invitation is None:
+                raise
+            self._pair(self._invitation)
+
+    def _ask(self) -> None:
         job, asked_at = self._job(), time.monotonic()
         self._asked_at = asked_at
         request = wire.Watch(job, self._status.run, len(self.curve))
@@ -97,22 +104,26 @@ class Watcher(threading.Thread):
         self._status = update.status
 
     def _take_preview(self, preview: Preview) -> None:
-        if self.variant:
+        if not preview.sight.probabilities and (last := self.preview):
+            preview = replace(preview, sight=last.sight)
+        if self.variant and preview.sight.probabilities:
             self.preview = preview
             self.previews += 1
 
-    def _pair(self) -> bool:
-        if not self._invitation:
-            return False
-        guest = Channel(self._trainer.address, self._invitation.guest, self._stopping)
-        try:
-            request = wire.Pair(self._keys.public, socket.gethostname()[:200])
-            guest.ask(request, wire.Done, GONE_SECONDS)
-        except P3OError:
-            return False
-        finally:
-            guest.close()
-        return True
+    def _pair(self, invitation: Invitation) -> None:
+        """Spend the invitation, and remember its trainer once that lets our own key in."""
+
+        def ask(keys: KeyPair, request: Message) -> None:
+            address, stop = self._trainer.address, self._stopping
+            channel = Channel(address, keys, stop, trainer_key=lambda _: invitation.trainer)
+            with closing(channel):
+                channel.ask(request, Message, GONE_SECONDS)
+
+        # An earlier try may have spent it, and lost the reply.
+        with suppress(KeyRefusedError):
+            ask(invitation.guest, wire.Pair(self._keys.public, socket.gethostname()[:200]))
+        ask(self._keys, wire.Watch(None))
+        remember_trainer(self._trainer.address(), invitation.trainer)
 
     def _report(self, state: State, error: Exception) -> None:
         self._asked_at, self._unanswered = None, True

@@ -1,8 +1,8 @@
 """Who is watching, and the preview process that drives for them."""
 
 import time
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from p3o_teleop.messages import Preview, wire
 from p3o_teleop.messages.children import Child, Ended
@@ -12,15 +12,19 @@ from p3o_trainer.service.display import Display
 from p3o_trainer.service.gate import Caller, Gate
 from p3o_trainer.service.orders import Show
 
+CREDIT = 40
+"""Previews sent for each request. A slow link asks less often, so they never pile up in it."""
 LEASE_SECONDS = 3
-"""Previews stop this long after a watcher last asked, so none pile up behind a cut link."""
+"""A watcher that has not asked for this long has left."""
 WATCHER_LIMIT = 200
 RESTART_SECONDS = 5
 
 
-class Seat(NamedTuple):
+@dataclass
+class Seat:
     job: str | None
     until: float
+    credit: int = CREDIT
 
 
 class Audience:
@@ -66,7 +70,9 @@ class Audience:
             case Preview():
                 data = wire.seal(wire.PUSHED, message)
                 for route in self._routes():
-                    self._gate.send(route, data)
+                    if (seat := self._seats[route]).credit:
+                        seat.credit -= 1
+                        self._gate.send(route, data)
             case Failure(reason):
                 self._display.log(f"no previews: {reason}")
             case Ended():

@@ -149,6 +149,7 @@ class Dispatcher:
                 job.stage = message.stage or job.stage
                 if message.failure:
                     job.fail(edition, message.failure)
+                    self._order = None
                 elif message.done:
                     self._finish(job)
 

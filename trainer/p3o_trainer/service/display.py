@@ -34,7 +34,10 @@ class Display:
         self._refusals = 0
 
     def log(self, line: str) -> None:
-        if not self._quiet:
+        if self._quiet:
+            return
+        # A log on a full disk is no reason to stop.
+        with suppress(OSError):
             console.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(line)}")
 
     def refused(self, reason: str) -> None:

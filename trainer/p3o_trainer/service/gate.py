@@ -15,7 +15,7 @@ from p3o_teleop.messages.feed import Message
 from p3o_teleop.messages.keys import Invitation, KeyPair, digest, home, own_keys, write_key
 from p3o_trainer.service.display import Display
 
-QUEUE_LIMIT = 32
+QUEUE_LIMIT = 64
 """Messages held for each connection, in each direction."""
 
 

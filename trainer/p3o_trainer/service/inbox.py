@@ -1,7 +1,6 @@
 """A job's own store on the trainer's disk, and the uploads that are on their way into it."""
 
 import mmap
-import os
 import tempfile
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -54,7 +53,6 @@ class Inbox:
         if spool.tell() < piece.size:
             return wire.Received(spool.tell())
         with self._spools.pop((piece.digest, piece.size)):
-            spool.flush()
             # Mapped, so that an episode of any length is checked in little memory.
             data = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
             if piece.labels_of is None:
@@ -67,11 +65,12 @@ class Inbox:
     def _spool(self, piece: wire.Upload) -> IO[bytes]:
         """A file with no name, which leaves nothing behind when the trainer is killed."""
         name = piece.digest, piece.size
-        spool = self._spools.pop(name, None) or tempfile.TemporaryFile(dir=self.path.parent)  # noqa: SIM115
+        if (spool := self._spools.pop(name, None)) is None:
+            # Unbuffered, so that on a full disk its position is just what was written.
+            spool = tempfile.TemporaryFile(buffering=0, dir=self.path.parent)  # noqa: SIM115
         self._spools[name] = spool
         if len(self._spools) > UPLOAD_LIMIT:
             self._spools.pop(next(iter(self._spools))).close()
-        spool.seek(0, os.SEEK_END)
         return spool
 
     def _add(self, episode: Episode) -> None:

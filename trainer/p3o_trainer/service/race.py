@@ -7,7 +7,7 @@ import numpy as np
 
 from p3o_datasets import Episode, open_store
 from p3o_teleop import seeds
-from p3o_teleop.messages import Preview
+from p3o_teleop.messages import Preview, Sight
 from p3o_teleop.observation import EPISODE_FRAMES, FPS
 from p3o_teleop.pose import Pose
 from p3o_teleop.sim.batch import Simulator
@@ -44,9 +44,11 @@ class Race:
             self._take_weights(self._files.latest if show.latest else self._files.best)
 
         simulator, frames = self._simulator, self._simulator.observe()
+        decides = self._drivers[AGENT].looks
         actions = [driver(frame) for driver, frame in zip(self._drivers, frames, strict=True)]
         poses = simulator.pose(AGENT), simulator.pose(SOURCE), self._ghost()
-        preview = Preview(*self._seeds, self._frame, *poses, sight_of(self._drivers[AGENT]))
+        sight = sight_of(self._drivers[AGENT]) if decides else Sight()
+        preview = Preview(*self._seeds, self._frame, *poses, sight)
 
         rewards, terminated = simulator.step(np.stack(actions))
         self._frame += 1

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,17 +39,17 @@ class Worker:
 
     def close(self) -> None:
         training, self._training, self._run, self._taught = self._training, None, "", ""
-        try:
-            if training:
+        if training:
+            # If the disk refuses a new checkpoint, the last one stands.
+            with suppress(OSError):
                 training.close()
-        finally:
-            if self._lock:
-                self._lock.release()
+        if self._lock:
+            self._lock.release()
 
     def _follow(self, order: Order) -> Progress:
         from p3o_datasets import open_store
 
-        if self._training is None or order.run != self._run:
+        if self._training is None or order.run != self._run or not Path(order.run).exists():
             self.close()
             self._training, self._run = self._open(order), order.run
         training = self._training
