@@ -17,6 +17,12 @@ COMMANDS = {
     "transfer": ("p3o_trainer.commands:transfer", "train on a store, with no window or socket"),
     "eval": ("p3o_trainer.commands:evaluate", "score a policy on unseen tracks"),
     "variants": ("p3o_teleop.commands:variants", "list the variants, or check one and draw it"),
+    "experiment": ("p3o_trainer.experiments.commands:experiment", "run a grid of methods"),
+    "report": ("p3o_trainer.experiments.commands:report", "make a grid's tables and figures"),
+    "doctor": (
+        "p3o_recorder.doctor:doctor",
+        "check this install, its display and its pads",
+    ),
     "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
 }
 """Name to (a function, or a dict of subcommands; what it does)."""

@@ -19,6 +19,10 @@ class BadInputError(P3OError, ValueError):
     exit_status = 2
 
 
+class TooLowError(P3OError):
+    """Training ran to its end, and the agent still cannot drive."""
+
+
 def printable(text: str, limit: int = 600) -> str:
     """One line of bounded length, whatever a user's text that is quoted in it holds."""
     if len(text) > limit:

@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from p3o_teleop.jit import kernel
-from p3o_teleop.observation import SIZE, Pixels
+from p3o_teleop.observation import SIZE, ZOOM_IN_FRAMES, Pixels
 from p3o_teleop.pose import Pose
 from p3o_teleop.sim.camera import view_of
 from p3o_teleop.sim.coverage import Rgb
 from p3o_teleop.sim.dashboard import NO_DIGITS, Digits, digits_of, draw_dashboard
 from p3o_teleop.sim.fill import Canvas, make_canvas
 from p3o_teleop.sim.raster import draw_car, draw_world
-from p3o_teleop.sim.track import Road, Track
+from p3o_teleop.sim.track import KERB_SIDE, Road, Track, make_track
 from p3o_teleop.variants import Colour, Variant
 from p3o_teleop.variants.look import Effects, Mask, Palette, compose, effects_of, palette_of
 
 _GHOST_OPACITY = 0.6
+_SAMPLE_TRACK = 1_000_000
 
 
 class Studio(NamedTuple):
@@ -88,3 +89,11 @@ class Scene:
 def _plain(pose: Pose) -> Pose:
     """In Python's floats: another type would compile the kernels again."""
     return Pose(*map(float, pose))
+
+
+def sample_frame(variant: Variant, size: tuple[int, int]) -> Pixels:
+    """A car coming to a kerbed corner, which shows every colour of the variant."""
+    track = make_track(_SAMPLE_TRACK)
+    tile = np.flatnonzero(track.tiles[KERB_SIDE, 20:])[0] + 18
+    pose = Pose._make([*track.centres[tile], track.headings[tile], *[0.0] * 8])
+    return Scene(variant, size).draw(track, pose, ZOOM_IN_FRAMES, look_seed=0)

@@ -2,8 +2,7 @@
 
 import os
 import re
-import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,12 @@ import msgspec
 
 from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.observation import SIZE
+from p3o_teleop.toml_files import read_toml, require_known
 from p3o_teleop.variants.builtin import BUILT_IN, random_variant
 from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Overlay, Picture, Variant
 
 VariantLike = Variant | dict[str, Any] | str | os.PathLike[str]
 
-FILE_BYTES_LIMIT = 1_000_000
 _FILE_KEYS = [key.replace("overlays", "overlay") for key in Variant.__struct_fields__]
 _COLOUR_KEYS = ("ground", "patches", "road", "car", "fog_colour", "colour")
 _BACKGROUNDS = ("plain", "noise", "picture")
@@ -48,16 +47,7 @@ def load_variant(variant: VariantLike) -> Variant:
 
 
 def _read(path: Path) -> Variant:
-    if path.stat().st_size > FILE_BYTES_LIMIT:
-        raise ValueError(f"a variant file has at most {FILE_BYTES_LIMIT:,} bytes")
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ValueError("not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ValueError(f'not TOML: {error}; a line looks like road = "#505060"') from None
-
-    fields = {"name": path.stem} | _with_colours(table, _FILE_KEYS)
+    fields = {"name": path.stem} | _with_colours(read_toml(path), _FILE_KEYS)
     if "ground" in fields:
         fields.setdefault("patches", fields["ground"])
     if isinstance(fields.get("kerbs"), list):
@@ -71,10 +61,8 @@ def _read(path: Path) -> Variant:
     return msgspec.convert(fields, Variant)
 
 
-def _with_colours(table: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    for key in table:
-        if key not in keys:
-            raise ValueError(f'unknown key "{key}"; {suggest(key, keys)}')
+def _with_colours(table: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    require_known(table, keys)
     return {
         key: _colour(key, value) if key in _COLOUR_KEYS else value for key, value in table.items()
     }

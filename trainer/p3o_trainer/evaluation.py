@@ -60,6 +60,7 @@ def evaluate(
     engine: Engine = "gymnasium",
     source: str | None = None,
     cores: int | None = None,
+    show_progress: bool = True,
 ) -> Scores:
     """Score a run, a policy file, "source", FILE.py:NAME, or a callable like `load_policy`'s.
 
@@ -81,7 +82,7 @@ def evaluate(
 
     scores: dict[int, float] = {}
     with ExitStack() as stack:
-        bar = stack.enter_context(progress_bar())
+        bar = stack.enter_context(progress_bar(show=show_progress))
         task = bar.add_task(f"driving in {look.name}", total=tracks)
 
         def collect(results: Iterable[tuple[int, float]]) -> None:

@@ -33,6 +33,12 @@ class Method(Struct, frozen=True, kw_only=True):
     """For methods that get no reward from the target."""
     fails_below: float = float("-inf")
     """A run that ends with a lower score has failed."""
+    ignores_target: bool = False
+    """What it learns is the same for every target."""
+
+    @property
+    def drives_in_target(self) -> bool:
+        return any(stage.drives_in_target for stage in self.stages)
 
 
 _ALIGN = Align(name="step 1", updates=400)
@@ -72,6 +78,7 @@ METHODS = {
         from_source=False,
         needs_demonstrations=False,
         chooses_in_source=True,
+        ignores_target=True,
     ),
     "wappo": Method(
         stages=(Confuse(name="WAPPO", trains="policy", rate=3e-4, updates=50),),

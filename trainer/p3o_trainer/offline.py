@@ -103,10 +103,12 @@ def pretrain(
     return train(Training.create(Path(out), look, config, untrained), (), started)
 
 
-def train(training: Training, episodes: Iterable[Episode], started: float) -> Result:
+def train(
+    training: Training, episodes: Iterable[Episode], started: float, *, show_progress: bool = True
+) -> Result:
     spent = training.position.spent
     spent.seconds += time.monotonic() - started
-    with closing(training), progress_bar() as bar:
+    with closing(training), progress_bar(show=show_progress) as bar:
         training.teach(episodes)
         task = bar.add_task("", total=1)
         while not training.done:

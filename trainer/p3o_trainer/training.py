@@ -12,12 +12,13 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from p3o_datasets import Episode
-from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.files import write_atomically
 from p3o_teleop.metrics import Metric
 from p3o_teleop.variants import Variant
 from p3o_trainer import checkpoint
 from p3o_trainer.algos.stage import Demonstrations, Learner, Stage
+from p3o_trainer.board import Board
 from p3o_trainer.budget import Budget
 from p3o_trainer.checkpoint import Position, Tensors
 from p3o_trainer.config import RunConfig
@@ -66,6 +67,7 @@ class Training:
         self._worlds = Worlds(self.agent, run.variant, source, self.position.spent)
         self._demonstrations = Demonstrations(*torch.empty(3, 0))
         self._learner: Learner | None = None
+        self._board = Board(run.path / "tensorboard")
         self._clock = self._saved_at = time.monotonic()
 
     @classmethod
@@ -170,6 +172,7 @@ class Training:
         try:
             self.save()
         finally:
+            self._board.close()
             self._lock.release()
 
     def _train(self, stage: Stage) -> None:
@@ -253,6 +256,7 @@ class Training:
             worst_tracks=self._worlds.worst_tracks(),
         )
         self.run.log(metric)
+        self._board.log(metric)
 
     def _tick(self) -> float:
         """Charge the run with the time since the last tick, and return that time."""
@@ -263,7 +267,7 @@ class Training:
     def _require_success(self) -> None:
         if self.best_score is not None and self.best_score < self.method.fails_below:
             limited = self.run.config.seconds or self.run.config.frames
-            raise P3OError(
+            raise TooLowError(
                 f"training failed: the best score in {self.run.variant.name} is "
                 f"{self.best_score:.0f}; check that the road can be told from the ground"
                 + (", or allow more --seconds or --frames" if limited else "")

@@ -31,7 +31,7 @@ class Confuse(Reinforce, frozen=True, kw_only=True):
 
 
 class WassersteinCritic(nn.Module):
-    """With its weights clipped it is Lipschitz, so its best gap follows the Wasserstein distance."""
+    """Clipped weights make it Lipschitz, so its widest gap follows the Wasserstein distance."""
 
     def __init__(self, inputs: int, clip: float) -> None:
         super().__init__()

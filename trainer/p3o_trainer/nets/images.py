@@ -23,7 +23,7 @@ def to_images(frames: Pixels, config: PolicyConfig) -> Tensor:
 
 
 def stack_onto(earlier: Tensor | None, images: Tensor, first: Tensor, depth: int) -> Tensor:
-    """Each car's last `depth` images. Where an image is an episode's `first`, it fills the stack."""
+    """Each car's last `depth` images. An episode's `first` image fills the stack."""
     if depth == 1:
         return images
     filled = images.repeat(1, 1, 1, depth)

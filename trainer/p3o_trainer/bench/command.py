@@ -1,0 +1,41 @@
+"""`p3o bench`."""
+
+from importlib.util import find_spec
+from typing import Literal
+
+from rich.table import Column, Table
+
+from p3o_teleop import console
+from p3o_teleop.cores import usable_cores
+
+
+def bench(
+    *, only: Literal["simulator", "ppo", "commands"] | None = None, json: bool = False
+) -> None:
+    """Measure speed beside Gymnasium, EnvPool and Stable-Baselines3. It takes about two minutes.
+
+    Args:
+        only: Measure just this part.
+        json: Write the rows as JSON.
+    """
+    from p3o_trainer.bench import launches, learners, simulators
+    from p3o_trainer.threads import use_cores
+
+    use_cores()
+    for peer in ("envpool", "stable_baselines3"):
+        if not find_spec(peer):
+            console.say(f'{peer} is left out; to add it, pip install ".[bench]"')
+    parts = {"simulator": simulators, "ppo": learners, "commands": launches}
+    rows = []
+    with console.progress_bar() as bar:
+        for name in bar.track([only] if only else list(parts), description="measuring"):
+            rows += parts[name].measure()
+
+    number, ratio = Column(justify="right"), Column("ratio", justify="right")
+    table = Table(f"on {usable_cores()} cores", number, "", ratio, "against", box=None)
+    for row in rows:
+        value = f"{row.value:,.0f}" if row.value >= 100 else f"{row.value:.2f}"
+        table.add_row(
+            row.name, value, row.unit, f"{row.ratio:.2f}×" if row.ratio else "", row.against
+        )
+    console.report({"cores": usable_cores(), "rows": rows}, table, json=json)

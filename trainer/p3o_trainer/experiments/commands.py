@@ -1,0 +1,51 @@
+"""`p3o experiment` and `p3o report`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from p3o_teleop import console
+from p3o_teleop.errors import BadInputError, P3OError
+
+
+def experiment(
+    file: Path,
+    /,
+    *,
+    out: Path,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    json: bool = False,
+) -> None:
+    """Run a grid of methods, variants, seeds and settings. Run it again to go on after a kill.
+
+    Args:
+        file: The grid, in TOML.
+        out: The folder for the results.
+        scheduler: The address of a Dask scheduler. By default this machine's cores do the work.
+        workers: How many cells run at once, each on one thread.
+        json: Write the counts of cells as JSON.
+    """
+    if workers is not None and workers < 1:
+        raise BadInputError(f"--workers is {workers}; give 1 or more")
+    from p3o_trainer.experiments.running import run_experiment
+
+    with redirect_stdout(sys.stderr):
+        tally = run_experiment(file, out, scheduler, workers)
+    line = f"{tally.finished} cells run and {tally.skipped} skipped. Next: p3o report {out}"
+    console.report(tally, line, json=json)
+    if tally.failed:
+        raise P3OError(f"{tally.failed} cells failed; mend the causes above, and run it again")
+
+
+def report(folder: Path, /, *, json: bool = False) -> None:
+    """Write an experiment's tables and figures into its folder.
+
+    Args:
+        folder: The --out of p3o experiment.
+        json: List the files as JSON.
+    """
+    from p3o_trainer.experiments.report import write_report
+
+    files = write_report(folder)
+    console.report({"files": files}, "\n".join(map(str, files)), json=json)

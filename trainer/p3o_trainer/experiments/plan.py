@@ -1,0 +1,81 @@
+"""Resolves what cells name (methods, variants, sources, stores), and groups them into jobs."""
+
+import hashlib
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from p3o_datasets import Episode, open_store
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.variants import Variant, load_variant
+from p3o_trainer.experiments.grid import Cell
+from p3o_trainer.experiments.jobs import Lap
+from p3o_trainer.methods import Method, method_of
+from p3o_trainer.plugins import is_plugin
+from p3o_trainer.policy_files import decode_policy, read_policy
+
+
+class Planned(NamedTuple):
+    cell: Cell
+    name: str
+    """Of its result's file."""
+    variant: Variant
+    method: Method
+    method_code: bytes | None
+    source: bytes
+    demonstrations: list[Lap | Episode]
+
+
+class Planner:
+    def __init__(self, folder: Path) -> None:
+        """Paths in the experiment's file are relative to `folder`."""
+        self._folder = folder
+        self._source, self._store = cache(self._read_source), cache(open_store)
+
+    def plan(self, cell: Cell) -> Planned:
+        variant = load_variant(self._near(cell.variant))
+        code, config = None, cell.config
+        if is_plugin(cell.method):
+            config = replace(config, method=str(self._folder / cell.method))
+        method = method_of(config)
+        if is_plugin(cell.method):
+            code = Path(config.method.rpartition(":")[0]).read_bytes()
+        source, digest = self._source(cell.source)
+        shown = self._demonstrations(cell, variant) if method.needs_demonstrations else []
+        stored = [(each.id, each.labels) for each in shown if isinstance(each, Episode)]
+        name = cell.file_name([variant, code or repr(method), digest, stored])
+        return Planned(cell, name, variant, method, code, source, shown)
+
+    def _near(self, name: str) -> str:
+        return str(self._folder / name) if Path(name).suffix else name
+
+    def _read_source(self, name: str) -> tuple[bytes, str]:
+        if is_plugin(name):
+            raise BadInputError(f"{name}: an experiment's source is a run or a policy file")
+        data = read_policy(name if name == "source" else self._folder / name)
+        decode_policy(data, name)
+        return data, hashlib.sha256(data).hexdigest()
+
+    def _demonstrations(self, cell: Cell, variant: Variant) -> list[Lap | Episode]:
+        if cell.store is None:
+            return [Lap(variant, cell.seed, lap, cell.driving) for lap in range(cell.laps)]
+        found = [each for each in self._store(self._folder / cell.store) if each.variant == variant]
+        if len(found) < cell.laps:
+            raise BadInputError(
+                f"{cell.store} has {len(found)} episodes in {variant.name}, not {cell.laps}; "
+                "lower laps, or record more"
+            )
+        return list(found[: cell.laps])
+
+
+def share_training(cells: list[Planned]) -> list[list[Planned]]:
+    """Cells that differ only in a variant that their method never sees need one training."""
+    groups = defaultdict(list)
+    for each in cells:
+        alike = replace(each.cell, variant="") if each.method.ignores_target else each.cell
+        groups[msgspec.json.encode(alike)].append(each)
+    return list(groups.values())
