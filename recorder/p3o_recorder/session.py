@@ -93,7 +93,7 @@ class Session:
     def end(self, ending: Ending, next_seed: int | None = None) -> None:
         """End the lap in progress, if any, and line up on `next_seed` or on a fresh track."""
         if self.frames:
-            if ending != "kept" and not self._taught_frames:
+            if not self._taught_frames:
                 ending = "discarded"  # The agent drove alone, so there is nothing to learn.
             episode_id = self.writer.finish(ending)
             assert episode_id

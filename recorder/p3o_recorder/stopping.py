@@ -1,14 +1,15 @@
 """Turns Ctrl-C and its kin into a request that a loop reads between ticks."""
 
 import signal
+import sys
 from types import FrameType
 from typing import Self
 
-_SIGNALS = [
-    getattr(signal, name)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
-    if hasattr(signal, name)
-]
+_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform == "win32":
+    _SIGNALS.append(signal.SIGBREAK)
+elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+    _SIGNALS.append(signal.SIGHUP)
 
 
 class Stop:

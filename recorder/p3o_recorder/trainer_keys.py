@@ -20,19 +20,19 @@ class TrainerKeys:
 
     def offers(self, *, hinted: bool) -> dict[Intent, Offer]:
         link, status = self._link, self._link.status
-        if not status.method:
-            return {}
-        paused = status.state is State.PAUSED
-        verb, toggle = ("Resume", link.resume) if paused else ("Pause", link.pause)
-        offers = {
-            Intent.PAUSE_TRAINING: Offer(f"{verb} training", toggle, f"{verb.lower()} training"),
-            Intent.RESTART_TRAINING: Offer("Restart training", self._restart, "restart"),
-        }
-        following = dict(pairwise(status.methods))
-        method = following.get(status.method, DEFAULT_METHOD)
-        offers[Intent.NEXT_METHOD] = Offer(
-            f"Switch the method to {method}", lambda: self._switch(method), f"switch to {method}"
-        )
+        offers = {}
+        if status.state in (State.PAUSED, State.FAILED, State.GONE):
+            offers[Intent.PAUSE_TRAINING] = Offer("Resume training", link.resume, "resume training")
+        elif status.method:
+            offers[Intent.PAUSE_TRAINING] = Offer("Pause training", link.pause, "pause training")
+        if status.method:
+            offers[Intent.RESTART_TRAINING] = Offer("Restart training", self._restart, "restart")
+            method = dict(pairwise(status.methods)).get(status.method, DEFAULT_METHOD)
+            offers[Intent.NEXT_METHOD] = Offer(
+                f"Switch the method to {method}",
+                lambda: self._switch(method),
+                f"switch to {method}",
+            )
         return offers if hinted else {key: each._replace(hint="") for key, each in offers.items()}
 
     def _restart(self) -> None:

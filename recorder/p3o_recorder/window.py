@@ -41,7 +41,8 @@ class Window:
             # 3 ms a picture and 100 MB.
             os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         desktop_width, desktop_height = pygame.display.get_desktop_sizes()[0]
-        scale = min(desktop_width / theme.WIDTH, desktop_height / theme.HEIGHT, 1)
+        fit = min(desktop_width / theme.WIDTH, desktop_height / theme.HEIGHT)
+        scale = max(min(fit, 1), 0.7 * fit)
         pygame.display.set_caption(title)
         pygame.display.set_mode((theme.WIDTH * scale, theme.HEIGHT * scale), pygame.RESIZABLE)
         self.announce("Starting…")

@@ -1,5 +1,6 @@
 """Every screen is drawn at both sizes, and its text must be whole, inside and apart."""
 
+from functools import partial
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -148,6 +149,18 @@ def test_a_trainer_in_trouble_is_explained_and_recording_goes_on(make_rig, state
     rig.drive(5)
     assert f"Trainer {state}: the reason why" in proofread(rig, (1280, 720))
     assert rig.session.frames == 5
+
+
+def test_restarting_takes_two_presses_and_a_failed_trainer_can_be_resumed(make_rig):
+    link, asked = ShownLink(), []
+    link.restart, link.resume = partial(asked.append, "restart"), partial(asked.append, "resume")
+    rig = make_rig(link=link)
+    rig.tap("x")
+    assert asked == []
+    rig.tap("x")
+    link.status = Status(State.FAILED)
+    rig.tap("t")
+    assert asked == ["restart", "resume"]
 
 
 def test_one_key_starts_the_agents_worst_track_and_then_the_next_worst(make_rig):
