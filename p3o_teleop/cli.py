@@ -2,7 +2,7 @@
 
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, Literal, NoReturn
 
 from p3o_teleop.errors import BadInputError, P3OError, suggest
 
@@ -24,12 +24,13 @@ COMMANDS = {
         "check this install, its display and its pads",
     ),
     "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
+    "completion": ("p3o_teleop.cli:completion", "print a script for the shell's completion"),
 }
 """Name to (a function, or a dict of subcommands; what it does)."""
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:<11}{purpose}" for name, (_, purpose) in COMMANDS.items())
+    rows = "\n".join(f"  {name:<12}{purpose}" for name, (_, purpose) in COMMANDS.items())
     return (
         "usage: p3o COMMAND [OPTIONS]\n\n"
         "Teach a CarRacing policy a new look by driving one lap.\n\n"
@@ -38,15 +39,25 @@ def usage() -> str:
     )
 
 
+def load(name: str) -> Any:
+    module, attribute = COMMANDS[name][0].split(":")
+    return getattr(import_module(module), attribute)
+
+
 def run(name: str, arguments: list[str]) -> None:
     if name not in COMMANDS:
         raise BadInputError(f'"{name}" is not a command; {suggest(name, COMMANDS)}')
-    import tyro
+    from p3o_teleop.arguments import parse
 
-    module, attribute = COMMANDS[name][0].split(":")
-    command = getattr(import_module(module), attribute)
-    parse = tyro.extras.subcommand_cli_from_dict if isinstance(command, dict) else tyro.cli
-    parse(command, prog=f"p3o {name}", args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
+    parse(load(name), f"p3o {name}", arguments)()
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes p3o's commands and options: source <(p3o completion bash)"""
+    from p3o_teleop.arguments import parse
+
+    commands = {name: load(name) for name in COMMANDS}
+    parse(commands, "p3o", ["--tyro-write-completion", shell, "-"])
 
 
 def fail(message: str, status: int) -> NoReturn:

@@ -6,7 +6,7 @@ from torch.nn.functional import max_pool2d, mse_loss
 
 from p3o_teleop.observation import ZOOM_IN_FRAMES
 from p3o_trainer.algos.losses import sliced_wasserstein
-from p3o_trainer.algos.stage import Learner, Materials, Stage
+from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
 from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.prompts import Repaint
 
@@ -20,8 +20,8 @@ class Align(Stage, frozen=True, kw_only=True):
 
     relative: bool = False
     """Go by contrast within each frame, for looks whose colours change."""
-    rate: float = 2e-2
-    pixels: int = 2048
+    rate: Positive = 2e-2
+    pixels: Count = 2048
     """In each update."""
     warm_up: float = 0.25
     """The share of the stage that uses position alone, which settles which colour is the road."""

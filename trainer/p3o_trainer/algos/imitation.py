@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from p3o_trainer.algos.stage import Learner, Materials, Stage
+from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
 from p3o_trainer.nets.images import scene_rows
 
 
@@ -12,8 +12,8 @@ class Imitate(Stage, frozen=True, kw_only=True):
     """The agent's part to train, by its attribute path."""
     adapter: bool = True
     """Add the paper's FC layer after the action layer. It takes up the demonstrator's habits."""
-    rate: float = 1e-3
-    minibatch: int = 128
+    rate: Positive = 1e-3
+    minibatch: Count = 128
 
     def start(self, materials: Materials) -> Learner:
         return Imitation(self, materials)

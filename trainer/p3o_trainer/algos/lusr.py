@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
-from p3o_trainer.algos.stage import Learner, Materials, Stage
+from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
 from p3o_trainer.nets.vae import CONTENT, CodeDecoder, Codes, without_dashboard
 
 Encode = Callable[[Tensor], Codes]
@@ -14,10 +14,10 @@ Decode = Callable[[Tensor, Tensor], Tensor]
 
 
 class Disentangle(Stage, frozen=True, kw_only=True):
-    rate: float = 2e-3
-    images: int = 4000
+    rate: Positive = 2e-3
+    images: Count = 4000
     """Of each look."""
-    minibatch: int = 12
+    minibatch: Count = 12
     """Of each look."""
     divergence_weight: float = 10.0
     reverse_weight: float = 0.1

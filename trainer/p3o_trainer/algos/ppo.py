@@ -5,7 +5,7 @@ from torch import Tensor
 
 from p3o_trainer.algos.losses import clipped_policy_loss
 from p3o_trainer.algos.rollout import Batch, roll_out
-from p3o_trainer.algos.stage import Learner, Materials, Stage
+from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
 
 
 class Reinforce(Stage, frozen=True, kw_only=True):
@@ -15,12 +15,12 @@ class Reinforce(Stage, frozen=True, kw_only=True):
     """Drive in the source's look, and not in the target."""
     render_noise: bool = False
     """Vary the colours a little from frame to frame."""
-    rate: float = 1e-3
-    cars: int = 64
-    steps: int = 32
+    rate: Positive = 1e-3
+    cars: Count = 64
+    steps: Count = 32
     """Decisions by each car between updates."""
-    epochs: int = 2
-    minibatch: int = 256
+    epochs: Count = 2
+    minibatch: Count = 256
     discount: float = 0.98
     smoothing: float = 0.9
     """GAE's lambda."""

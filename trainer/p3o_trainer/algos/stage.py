@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 import torch
-from msgspec import Struct
+from msgspec import Meta, Struct
 from torch import Tensor, nn
 
 from p3o_trainer.nets.agent import Agent
+
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
 
 
 class Outcome(NamedTuple):
@@ -94,9 +97,9 @@ class Stage(Struct, frozen=True, kw_only=True):
     """One step of a method. All weights are frozen but those that its learner optimises."""
 
     name: str
-    updates: int
+    updates: Annotated[int, Meta(ge=0)]
     """The most that it makes. A budget of frames or seconds can end it sooner."""
-    score_every: int | None = None
+    score_every: Count | None = None
     """Updates between scores on the selection tracks. There is always one at the end."""
     patience: int | None = None
     """End after this many scores with no gain, or half of all so far if that is more."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from p3o_trainer.algos.ppo import PPO, Reinforce
 from p3o_trainer.algos.rollout import Batch
-from p3o_trainer.algos.stage import Learner, Materials
+from p3o_trainer.algos.stage import Count, Learner, Materials, Positive
 from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.policy import convolve
 
@@ -20,11 +20,11 @@ class Confuse(Reinforce, frozen=True, kw_only=True):
     confusion_weight: float = 10.0
     target_frames: int = 5000
     """Driven once at the start, and their rewards ignored."""
-    critic_steps: int = 5
+    critic_steps: Count = 5
     """For each of the policy's."""
-    critic_rate: float = 5e-4
+    critic_rate: Positive = 5e-4
     critic_clip: float = 0.01
-    critic_minibatch: int = 64
+    critic_minibatch: Count = 64
 
     def start(self, materials: Materials) -> Learner:
         return WAPPO(self, materials)

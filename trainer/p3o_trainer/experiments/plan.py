@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from p3o_datasets import Episode, open_store
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.variants import Variant, load_variant
+from p3o_trainer.budget import Budget
 from p3o_trainer.experiments.grid import Cell
 from p3o_trainer.experiments.jobs import Lap
 from p3o_trainer.methods import Method, method_of
@@ -42,6 +43,7 @@ class Planner:
         if is_plugin(cell.method):
             config = replace(config, method=str(self._folder / cell.method))
         method = method_of(config)
+        Budget(config, method, repeat=1).require_room(0)
         if is_plugin(cell.method):
             code = Path(config.method.rpartition(":")[0]).read_bytes()
         source, digest = self._source(cell.source)

@@ -1,0 +1,61 @@
+"""Turns typed functions into command lines, through tyro."""
+
+import io
+import re
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr
+from functools import partial, wraps
+from typing import Annotated, Any, Union
+
+import tyro
+
+from p3o_teleop.errors import BadInputError
+
+Command = Callable[..., None] | Mapping[str, "Command"]
+"""A function, or subcommands by name."""
+
+_STYLE = (
+    tyro.conf.FlagCreatePairsOff,
+    tyro.conf.DisallowNone,
+    tyro.conf.PositionalMetavarFromFieldName,
+)
+
+
+def parse(command: Command, program: str, arguments: list[str]) -> Callable[[], None]:
+    """The call that the arguments ask for. A mistake in them is a `BadInputError` of one line."""
+    complaint = io.StringIO()
+    try:
+        with redirect_stderr(complaint):
+            call: Callable[[], None] = tyro.cli(
+                _schema(command), prog=program, args=arguments, config=_STYLE
+            )
+    except SystemExit as stop:
+        if stop.code:
+            raise BadInputError(_unboxed(complaint.getvalue())) from None
+        raise
+    return call
+
+
+def _schema(command: Command) -> Any:
+    if isinstance(command, Mapping):
+        choices = (_choice(name, each) for name, each in command.items())
+        return Union[tuple(choices)]  # noqa: UP007
+
+    @wraps(command)
+    def bind(*arguments: object, **options: object) -> Callable[[], None]:
+        return partial(command, *arguments, **options)
+
+    return bind
+
+
+def _choice(name: str, command: Command) -> Any:
+    if isinstance(command, Mapping):
+        return Annotated[_schema(command), tyro.conf.subcommand(name)]
+    return Annotated[Any, tyro.conf.subcommand(name, constructor=_schema(command))]
+
+
+def _unboxed(box: str) -> str:
+    """tyro draws a mistake as a box: a title, then sections with rules between them."""
+    _title, *body = re.sub(r"\x1b\[[0-9;]*m", "", box).splitlines()
+    sections = re.split(r"─+", re.sub(r"[│╰╯]", " ", " ".join(body)))
+    return "; ".join(" ".join(section.split()) for section in sections if section.strip())

@@ -1,0 +1,106 @@
+import gymnasium
+import pytest
+
+from p3o_datasets import create_store
+from p3o_teleop.cli import main
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.variants import BUILT_IN
+from p3o_trainer import evaluate, load_policy, transfer
+from p3o_trainer.experiments.laps import scripted_lap
+from p3o_trainer.policy_files import SHIPPED_SOURCE
+from tests.commands import p3o_json
+
+OWN_POLICY = """
+class Straight:
+    def reset(self):
+        print("chatter")
+
+    def __call__(self, frame):
+        return [0, 1, 0]
+"""
+
+
+def test_eval_gives_the_scores_of_a_plain_loop_over_stock_carracing(tmp_path):
+    create_store(tmp_path / "laps").add(scripted_lap(BUILT_IN["env1"], 0, 0, "quarter"))
+    run = tmp_path / "run"
+    trained = p3o_json("transfer", tmp_path / "laps", "--out", run, "--frames", 8000)
+    assert trained["target_frames"] <= 8000
+    result = p3o_json("eval", run, "--tracks", 2, "--first-seed", 6)
+    assert result["mean"] == pytest.approx(sum(result["scores"]) / 2)
+
+    policy, environment = load_policy(run), gymnasium.make("CarRacing-v3")
+    frame, _ = environment.reset(seed=7)
+    score, ended = 0.0, False
+    while not ended:
+        frame, reward, terminated, truncated, _ = environment.step(policy(frame))
+        score, ended = score + reward, terminated or truncated
+    assert result["scores"][1] == score > 850
+
+
+def test_the_source_laps_on_both_engines_alike():
+    box2d, fast = (evaluate("source", "env0", 4, engine=name) for name in ("gymnasium", "fast"))
+    assert box2d.mean > 910
+    assert fast.mean == pytest.approx(box2d.mean, abs=10)
+
+
+def test_a_users_policy_scores_the_same_in_any_number_of_processes(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_POLICY)
+    name = f"{tmp_path / 'mine.py'}:Straight"
+    shared = p3o_json("eval", name, "--variant", "env1", "--tracks", 16, "--engine", "fast")
+    assert tuple(shared["scores"]) == evaluate(name, "env1", 16, engine="fast", cores=1).scores
+    assert len(set(shared["scores"])) > 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("transfer missing --out new", "missing"),
+        ("transfer empty --out new", "no episodes"),
+        ("transfer papers --out new", "papers"),
+        ("transfer laps --out papers", "exists already"),
+        ("transfer laps --out new --variant env7", "not a variant"),
+        ("transfer laps --out new --variant env2", "no episode in env2"),
+        ("transfer laps --out new --method p30", 'did you mean "p3o"'),
+        ("transfer laps --out new --only nobody", "no frames"),
+        ("transfer laps --out new --frames 100", "too few"),
+        ("transfer laps --out new --seconds 0", "--seconds"),
+        ("transfer laps --out new --settings rat 1", 'did you mean "rate"'),
+        ("transfer laps --out new --settings cars 0", "cars"),
+        ("transfer laps --out new --source papers", "not a run"),
+        ("transfer laps --out new --resume", "not a run"),
+        ("pretrain --out papers", "exists already"),
+        ("eval papers/notes.txt", "not a p3o policy"),
+        ("eval source --tracks 0", "tracks"),
+        ("eval nothing.py:make --variant env1", "no such file"),
+        ("evl", 'did you mean "eval"'),
+    ],
+)
+def test_bad_input_gets_one_line_and_touches_nothing(
+    store, monkeypatch, capsys, arguments, message
+):
+    monkeypatch.chdir(store.parent)
+    create_store("empty")
+    (store.parent / "papers").mkdir()
+    (store.parent / "papers" / "notes.txt").write_text("mine")
+    before = sorted(store.parent.rglob("*"))
+    with pytest.raises(SystemExit) as exited:
+        main(arguments.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert exited.value.code == 2
+    assert message in line
+    assert sorted(store.parent.rglob("*")) == before
+
+
+def test_a_store_of_two_variants_asks_which(store, tmp_path):
+    create_store(store).add(scripted_lap(BUILT_IN["env2"], 0, 0, "quarter"))
+    with pytest.raises(BadInputError, match=r"mixes variants \(env6, env2\)"):
+        transfer(store, tmp_path / "run")
+    run = transfer(store, tmp_path / "run", variant="env2", method="zero-shot", frames=5000)
+    assert load_policy(run).variant == BUILT_IN["env2"]
+
+
+def test_a_policy_of_a_newer_format_is_refused_by_name(tmp_path):
+    newer = SHIPPED_SOURCE.read_bytes().replace(b'\\"format\\":1', b'\\"format\\":2')
+    (tmp_path / "newer.safetensors").write_bytes(newer)
+    with pytest.raises(BadInputError, match="has format 2"):
+        load_policy(tmp_path / "newer.safetensors")

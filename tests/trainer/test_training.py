@@ -1,0 +1,178 @@
+import hashlib
+import shutil
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from p3o_datasets import Labels, Range, create_store, open_store
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.method_names import METHOD_NAMES
+from p3o_teleop.variants import BUILT_IN, Overlay, Variant
+from p3o_trainer import evaluate, load_policy, pretrain, transfer
+from p3o_trainer.config import PolicyConfig, RunConfig
+from p3o_trainer.experiments.laps import scripted_lap
+from p3o_trainer.methods import METHODS, PRETRAIN
+from p3o_trainer.nets.agent import Agent
+from p3o_trainer.offline import train
+from p3o_trainer.policy_files import SHIPPED_SOURCE, encode_policy, load_agent, unpack
+from p3o_trainer.runs import Run
+from p3o_trainer.training import Training
+
+ENV6 = BUILT_IN["env6"]
+
+
+def fast_score(policy, variant=None):
+    return evaluate(policy, variant, 8, engine="fast").mean
+
+
+def step_until(training, condition):
+    while not condition():
+        assert not training.done
+        training.step()
+
+
+def test_every_named_method_is_defined():
+    assert {*METHOD_NAMES, PRETRAIN} == set(METHODS)
+
+
+def test_a_quarter_of_a_lap_mends_a_failing_source_within_its_frames(store, tmp_path):
+    result = transfer(store, tmp_path / "run", frames=20_000)
+    assert fast_score("source", "env6") < 100
+    assert fast_score(result) > 900
+    run = Run.open(result)
+    assert run.metrics()[-1].target_frames == result.target_frames <= 20_000
+    assert [metric.index for metric in run.metrics()] == list(range(len(run.metrics())))
+    assert {metric.stage for metric in run.metrics()} == {"source", "step 1", "step 2"}
+    assert result.selection_score == max(m.score for m in run.metrics() if m.score is not None)
+    assert run.record.source_sha256 == hashlib.sha256(SHIPPED_SOURCE.read_bytes()).hexdigest()
+    logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Tensors("score")
+    assert len(logged) == sum(metric.score is not None for metric in run.metrics())
+
+
+@pytest.mark.parametrize(("method", "part"), [("p3o", "prompt"), ("p3o-repaint", "correction")])
+def test_both_steps_leave_the_source_untouched(lap, tmp_path, method, part):
+    config = RunConfig(method, frames=10_000, settings={"cars": 4, "steps": 8})
+    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+        training.teach([lap])
+        step_until(training, lambda: training.stage == "step 2")
+        before = [weight.clone() for weight in training.agent.get_submodule(part).parameters()]
+        step_until(training, lambda: training.position.updates > 0)
+        after = training.agent.get_submodule(part).parameters()
+        assert not all(map(torch.equal, before, after))
+        weights = training.agent.state_dict()
+    for name, weight in load_agent("source").agent.state_dict().items():
+        assert weights[name].numpy().tobytes() == weight.numpy().tobytes()
+
+
+@pytest.mark.parametrize("name", ["noise", "shuffle"])
+def test_step_1_alone_learns_a_look_with_no_fixed_colours(tmp_path, name):
+    create_store(tmp_path / "laps").add(scripted_lap(BUILT_IN[name], 0, 0, "quarter"))
+    run = transfer(tmp_path / "laps", tmp_path / "run", method="p3o-repaint-step1", frames=50_000)
+    assert fast_score(run) > 850
+
+
+def test_ppo_learns_to_drive_from_nothing(tmp_path):
+    run = Run.open(pretrain(tmp_path / "run", settings={"updates": 30}))
+    assert run.metrics()[0].score < 0 < 200 < run.metrics()[-1].score
+
+
+def test_the_papers_input_and_actions_make_a_source(store, tmp_path):
+    tiny = {"updates": 1, "cars": 2, "steps": 4}
+    policy = PolicyConfig(size=96, actions="gaussian")
+    config = RunConfig(PRETRAIN, frames=5000, settings=tiny)
+    source = tmp_path / "source"
+    train(
+        Training.create(source, ENV6, config, encode_policy(Agent(policy), ENV6)),
+        (),
+        time.monotonic(),
+    )
+    run = transfer(
+        store,
+        tmp_path / "run",
+        source=source,
+        method="p3o-step1",
+        frames=5000,
+        settings={"updates": 2},
+    )
+    shutil.rmtree(source)
+    driver = load_policy(run)
+    assert driver.agent.config == policy
+    assert driver(np.zeros((96, 96, 3), np.uint8)).dtype == np.float32
+
+
+def test_a_resumed_run_keeps_its_weights_optimiser_and_curve(tmp_path):
+    config = RunConfig(
+        "ppo-ft", frames=100_000, settings={"cars": 4, "steps": 8, "score_every": 64}
+    )
+    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+        step_until(training, lambda: training.position.updates > 0)
+    run, updates = Run.open(tmp_path / "run"), training.position.updates
+    curve, saved = run.metrics(), unpack(run.checkpoint.read_bytes())[0]
+    with (run.path / "metrics.jsonl").open("a") as log:
+        log.write('{"index": 9')
+
+    Training.resume(run.path).close()
+    assert unpack(run.checkpoint.read_bytes())[0].keys() == saved.keys()
+    with closing(Training.resume(run.path)) as training:
+        assert torch.equal(training.agent.policy.value.weight, saved["agent.policy.value.weight"])
+        training.step()
+    steps = unpack(run.checkpoint.read_bytes())[0]["optimiser0.0.step"]
+    assert steps / training.position.updates == saved["optimiser0.0.step"] / updates
+    assert training.position.updates > updates
+    assert Run.open(run.path).metrics()[:-1] == curve
+
+
+def test_nan_stops_the_run_and_keeps_the_best(tmp_path):
+    config = RunConfig("ppo-ft", frames=50_000, settings={"rate": 1e30, "cars": 4})
+    with closing(Training.create(tmp_path / "run", BUILT_IN["env0"], config)) as training:
+        training.step()
+        with pytest.raises(P3OError, match="NaN"):
+            step_until(training, lambda: False)
+    assert fast_score(tmp_path / "run") > 900
+    with closing(Training.resume(tmp_path / "run")) as resumed:
+        assert resumed.agent.is_finite()
+
+
+def test_new_labels_are_recorded_and_never_cost_the_best_policy(store, tmp_path):
+    config = RunConfig("p3o-repaint-step1", frames=40_000)
+    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+        assert training.done
+        training.teach(open_store(store))
+        step_until(training, lambda: training.done)
+        best = training.best_score
+        training.teach(open_store(store))
+        assert training.done
+
+        (episode,) = open_store(store)
+        bad = Labels(ranges=(Range(start=100, stop=200, tag="bad"),))
+        open_store(store).edit_labels(episode.id, lambda old: replace(old, ranges=bad.ranges))
+        training.teach(open_store(store))
+        assert not training.done
+        step_until(training, lambda: training.done)
+        assert training.best_score >= best > 850
+    first_gas = int(np.flatnonzero(episode.actions[:, 1])[0])
+    assert [lesson.episodes[0].ranges for lesson in Run.open(tmp_path / "run").record.lessons] == [
+        ((first_gas, episode.frames),),
+        ((first_gas, 100), (200, episode.frames)),
+    ]
+
+
+def test_a_look_that_hides_the_road_fails(tmp_path):
+    grey = (100, 100, 100)
+    hidden = Variant("hidden", grey, grey, grey, overlays=(Overlay(0, 0, 1, 0.875, grey),))
+    create_store(tmp_path / "laps").add(scripted_lap(hidden, 0, 0, "quarter"))
+    with pytest.raises(P3OError, match="training failed"):
+        transfer(tmp_path / "laps", tmp_path / "run", frames=10_000)
+
+
+def test_two_trainers_cannot_share_a_run(tmp_path):
+    with (
+        closing(Training.create(tmp_path / "run", ENV6, RunConfig())),
+        pytest.raises(BadInputError, match="being trained"),
+    ):
+        Training.resume(tmp_path / "run")
