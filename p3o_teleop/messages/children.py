@@ -41,8 +41,9 @@ class Child:
 
     def __init__(self, command: Sequence[str], kinds: Any, hear: Callable[[Any], None]) -> None:
         # Ctrl-C is for the parent alone, which ends its children in order.
+        apart: dict[str, Any]
         if sys.platform == "win32":
-            apart: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         else:
             apart = {"process_group": 0}
         self._process = subprocess.Popen(

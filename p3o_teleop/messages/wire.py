@@ -83,7 +83,8 @@ class Restart(Message, frozen=True):
     """The run to leave. A repeat finds that it has been left already."""
 
 
-Request = Pair | Watch | Fetch | Open | Check | Upload | Pause | Restart
+JobRequest = Watch | Fetch | Open | Check | Upload | Pause | Restart
+Request = Pair | JobRequest
 
 
 class Update(Message, frozen=True):

@@ -128,7 +128,7 @@ class Channel:
         if self._sockets is None:
             address = self._address()
             server_key = self._trainer_key(address)
-            socket = zmq.Context.instance().socket(zmq.DEALER)
+            socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
             socket.curve_publickey, socket.curve_secretkey = self._keys
             socket.curve_serverkey = server_key
             socket.maxmsgsize = wire.REPLY_BYTES_LIMIT

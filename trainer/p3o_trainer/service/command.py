@@ -63,7 +63,7 @@ def _serve(
         signal.signal(number, lambda *_: stop.set())
 
     with ExitStack() as stack:
-        display = stack.enter_context(closing(Display(quiet=parent is not None)))
+        display = stack.enter_context(closing(Display(quiet=parent is not None, trains=not show)))
         gate = stack.enter_context(closing(Gate(address, display)))
         mailbox = Mailbox()
         if source is None:

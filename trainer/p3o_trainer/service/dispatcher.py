@@ -17,6 +17,8 @@ OFFERED = METHOD_NAMES[:5]
 """The methods that a window cycles through. The others are for comparison, and go by name."""
 JOB_LIMIT = 100
 """Jobs that have a window or unfinished work."""
+BACKLOG_SECONDS = 10
+"""While episodes pour in, the worker takes them up this often, since each time has its price."""
 SILENCE_SECONDS = 15
 """The worker reports about once a second."""
 
@@ -32,6 +34,8 @@ class Dispatcher:
         self.current: Job | None = None
         self._workspace, self._cores, self._display, self._post = workspace, cores, display, post
         self._worker: Child | None = None
+        self._order: Order | None = None
+        self._ordered_at = 0.0
         self._start_worker()
 
     def take_up_unfinished(self) -> None:
@@ -61,12 +65,8 @@ class Dispatcher:
         for job in [*self.jobs.values()]:
             if not (job is self.current or job.present or job.has_work):
                 self.jobs.pop(job.name).close()
-        if self.current and (order := self.current.order()) != self._order:
-            if self._worker is None and not self.current.failure:
-                self._start_worker()
-            if self._worker:
-                self._worker.send(order)
-                self._order, self._heard_at = order, time.monotonic()
+        if self.current:
+            self._instruct(self.current)
 
     def status(self, name: str | None) -> Status:
         """Of the job with this name, or else of the current one."""
@@ -126,9 +126,19 @@ class Dispatcher:
         if chosen and chosen is not current:
             self.current = self.jobs[chosen.name] = self.jobs.pop(chosen.name)
 
+    def _instruct(self, job: Job) -> None:
+        order, now = job.order(), time.monotonic()
+        more_to_come = order.train and job.inbox.receiving
+        if order == self._order or (more_to_come and now < self._ordered_at + BACKLOG_SECONDS):
+            return
+        if self._worker is None and not job.failure:
+            self._start_worker()
+        if self._worker:
+            self._worker.send(order)
+            self._order, self._ordered_at, self._heard_at = order, now, now
+
     def _start_worker(self) -> None:
         self._warm, self._heard_at = False, time.monotonic()
-        self._order: Order | None = None
         self._worker = Child(
             ["p3o_trainer.service.worker", str(self._cores)],
             Warm | Progress,

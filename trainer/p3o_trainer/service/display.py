@@ -10,7 +10,7 @@ from rich.table import Table
 
 from p3o_teleop import console
 from p3o_teleop.errors import P3OError, printable
-from p3o_teleop.messages import Status
+from p3o_teleop.messages import State, Status
 from p3o_teleop.messages.address import Address
 from p3o_teleop.messages.keys import PAIRING_VARIABLE, Invitation
 from p3o_teleop.metrics import Metric
@@ -20,16 +20,16 @@ REFRESH_SECONDS = 1
 REFUSAL_SECONDS = 5
 """Refusals are logged this seldom and counted in between, so that a flood cannot fill a disk."""
 
-_COLUMNS = "variant", "state", "stage", "laps", "best score", "decisions/s", "run"
+_COLUMNS = "variant", "state", "stage", "episodes", "best score", "decisions/s", "run"
 
 
 class Display:
     """A quiet one shows nothing: an embedded trainer's window does that."""
 
-    def __init__(self, *, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, *, quiet: bool, trains: bool) -> None:
+        self._quiet, self._client = quiet, "drive --trainer" if trains else "watch"
         self._live = Live(console=console.err, auto_refresh=False, redirect_stdout=False)
-        self._lines: set[str] = set()
+        self._lines: list[str] = []
         self._next_refresh = self._next_refusal = 0.0
         self._refusals = 0
 
@@ -50,9 +50,9 @@ class Display:
         """It goes to standard output, apart from the log."""
         if address.host in ("0.0.0.0", "::"):
             address = Address(socket.gethostname(), address.port)
-        self._clear_table()
+        self._live.update("", refresh=True)  # The table would be drawn over the line.
         self.log("to let another machine in, run this there; it pairs one machine:")
-        line = f"{PAIRING_VARIABLE}={invitation.code} p3o drive --trainer {address}"
+        line = f"{PAIRING_VARIABLE}={invitation.code} p3o {self._client} {address}"
         # Whoever read the first line may have closed the pipe.
         with suppress(BrokenPipeError):
             print(line, flush=True)
@@ -62,32 +62,39 @@ class Display:
         if self._quiet or time.monotonic() < self._next_refresh:
             return
         self._next_refresh = time.monotonic() + REFRESH_SECONDS
-        table = Table(*_COLUMNS, caption=f"{watchers} watching · scores: fast engine", box=None)
-        lines = set()
-        for variant, status in jobs:
-            metrics = _metrics(status.run)
-            best = next((f"{m.best:.0f}" for m in reversed(metrics) if m.best is not None), "")
-            speed = f"{metrics[-1].decisions_per_second:,.0f}" if metrics else ""
-            row = status.state, status.stage, str(status.episodes), best
-            table.add_row(printable(variant), *row, speed, Path(status.run).name)
-            facts = zip(_COLUMNS[1:], (*row, "", status.run), strict=True)
-            told = [f"{name} {value}" for name, value in facts if value]
-            lines.add("; ".join(filter(None, [f"{variant}: {', '.join(told)}", status.detail])))
-        for line in lines - self._lines:
-            self.log(line)
+        rows = [_row(variant, status) for variant, status in jobs]
+        lines = [_line(row, status.detail) for row, (_, status) in zip(rows, jobs, strict=True)]
+        for line in lines:
+            if line not in self._lines:
+                self.log(line)
         self._lines = lines
         if console.err.is_terminal:
+            table = Table(*_COLUMNS, caption=f"{watchers} watching · scores: fast engine", box=None)
+            for row in rows:
+                table.add_row(*row)
             self._live.start()
             self._live.update(table, refresh=True)
 
     def close(self) -> None:
         self._live.stop()
 
-    def _clear_table(self) -> None:
-        self._live.update("", refresh=True)
+
+def _row(variant: str, status: Status) -> tuple[str, ...]:
+    last = _last_metric(status.run)
+    best = f"{last.best:.0f}" if last and last.best is not None else ""
+    speed = f"{last.decisions_per_second:,.0f}" if last and status.state is State.TRAINING else ""
+    run = Path(status.run).name
+    return printable(variant), status.state, status.stage, str(status.episodes), best, speed, run
 
 
-def _metrics(run: str) -> list[Metric]:
+def _line(row: tuple[str, ...], detail: str) -> str:
+    """Without the speed, which would make every line a new one."""
+    variant, state, stage, episodes, best, _, run = row
+    facts = state, stage, f"episodes {episodes}", best and f"best {best}", run and f"run {run}"
+    return f"{variant}: {', '.join(filter(None, facts))}" + (detail and f"; {detail}")
+
+
+def _last_metric(run: str) -> Metric | None:
     with suppress(P3OError, OSError):
-        return open_run(run).metrics() if run else []
-    return []
+        return next(iter(open_run(run).metrics(-1)), None) if run else None
+    return None

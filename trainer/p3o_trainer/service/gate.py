@@ -75,7 +75,7 @@ class Gate:
         self._invitation = Invitation(self._keys.public, KeyPair.new())
         self._display.pairing_line(self._invitation, self.address)
 
-    def requests(self) -> Iterator[tuple[Caller, wire.Request]]:
+    def requests(self) -> Iterator[tuple[Caller, wire.JobRequest]]:
         """What is waiting, but only so much that a flood cannot hold up the rest of the loop."""
         for _ in range(QUEUE_LIMIT):
             if self._doorman.poll(0):

@@ -1,7 +1,9 @@
 """A job's own store on the trainer's disk, and the uploads that are on their way into it."""
 
+import math
 import mmap
 import tempfile
+import time
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -23,6 +25,8 @@ from p3o_teleop.variants import Variant
 EPISODE_LIMIT = 20_000
 UPLOAD_LIMIT = 4
 """Unfinished uploads in a job. Past this the oldest is dropped, and its sender starts it again."""
+GAP_SECONDS = 0.3
+"""A sender that is silent for this long has no next episode ready."""
 
 
 class Contents(NamedTuple):
@@ -35,15 +39,27 @@ class Contents(NamedTuple):
 
 
 class Inbox:
-    """One thread calls `take`. Any other may read `contents`."""
+    """One thread calls `take`. Any other may read `contents` and `receiving`."""
 
     def __init__(self, path: Path, variant: Variant) -> None:
         self.path, self._variant = path, variant
         self._store = create_store(path)
         self._spools: dict[tuple[str, int], IO[bytes]] = {}
         self.contents = self._survey()
+        self._quiet_at = 0.0
+
+    @property
+    def receiving(self) -> bool:
+        return time.monotonic() < self._quiet_at
 
     def take(self, piece: wire.Upload) -> wire.Received:
+        self._quiet_at = math.inf
+        try:
+            return self._take(piece)
+        finally:
+            self._quiet_at = time.monotonic() + GAP_SECONDS
+
+    def _take(self, piece: wire.Upload) -> wire.Received:
         limit = EPISODE_BYTES_LIMIT if piece.labels_of is None else FILE_BYTES_LIMIT
         if not 0 < piece.size <= limit or piece.offset + len(piece.data) > piece.size:
             raise BadInputError(f"an upload is 1 to {limit:,} bytes, and its pieces lie within it")

@@ -31,7 +31,8 @@ class Race:
         self._drivers = [load_policy(self._files.source) for _ in (AGENT, SOURCE)]
         self._weights = ""
         self._lap: Episode | None = None
-        self._on_lap = False
+        self._on_lap = self._over = False
+        self._frame = self._barren = 0
         self._start()
 
     def advance(self, show: Show) -> Preview:
@@ -46,9 +47,9 @@ class Race:
         simulator, frames = self._simulator, self._simulator.observe()
         decides = self._drivers[AGENT].looks
         actions = [driver(frame) for driver, frame in zip(self._drivers, frames, strict=True)]
-        poses = simulator.pose(AGENT), simulator.pose(SOURCE), self._ghost()
+        agent, source = simulator.pose(AGENT), simulator.pose(SOURCE)
         sight = sight_of(self._drivers[AGENT]) if decides else Sight()
-        preview = Preview(*self._seeds, self._frame, *poses, sight)
+        preview = Preview(*self._seeds, self._frame, agent, source, self._ghost(), sight)
 
         rewards, terminated = simulator.step(np.stack(actions))
         self._frame += 1

@@ -96,8 +96,8 @@ class Server:
         if reply:
             self._gate.reply(caller, reply)
 
-    def _answer(self, caller: Caller, request: wire.Request) -> Message | None:
-        assert not isinstance(request, wire.Pair)
+    def _answer(self, caller: Caller, request: wire.JobRequest) -> Message | None:
+        """None if the reply comes later."""
         # A job belongs to the key that opened it, and no name that a client chose reaches the disk.
         name = None if request.job is None else digest(caller.key, request.job.encode())
         match request:
@@ -125,7 +125,8 @@ class Server:
             case wire.Check():
                 return wire.Holdings(job.inbox.contents.revisions)
             case wire.Upload():
-                return self._queue(caller, partial(job.inbox.take, request))
+                self._queue(caller, partial(job.inbox.take, request))
+                return None
             case wire.Pause():
                 job.pause(request.paused)
             case wire.Restart() if request.run == str(job.run):
