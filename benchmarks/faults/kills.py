@@ -12,8 +12,8 @@ from p3o_recorder.link import open_link
 from p3o_trainer import load_policy
 from p3o_trainer.runs import Run
 
-LONG = {"recorder": 50, "drive": 30, "labeller": 60, "trainer": 60}
-SHORT = {"recorder": 1, "drive": 0, "labeller": 2, "trainer": 1}
+LONG = {"rounds": 5, "recorder": 11, "drive": 7, "labeller": 12, "trainer": 10}
+SHORT = {"rounds": 1, "recorder": 1, "drive": 0, "labeller": 2, "trainer": 1}
 LOSS_SECONDS = 0.1
 
 
@@ -99,12 +99,7 @@ class Trial:
         verified = subprocess.run([*P3O, "data", "verify", self.store], capture_output=True)
         assert verified.returncode == 0, verified
         assert "Traceback" not in self.trainer.log, self.trainer.log
-        return dict(self.figures) | {
-            "episodes": len(self.episodes),
-            "label edits": self.edits.total(),
-            "points on the curve": len(self._curve()),
-            "most driving lost, seconds": round(self.worst_loss, 3),
-        }
+        return self.figures + Counter(episodes=len(self.episodes), edits=self.edits.total())
 
     def _record(self):
         return Victim(self.folder, "record", self.store, self.trainer.address)
@@ -125,7 +120,7 @@ class Trial:
             assert indices == list(range(len(indices))), "the curve has a gap or a repeat"
 
 
-def run(folder, seed, **kills):
+def run_round(folder, seed, kills):
     with Trainer(folder / "trainer") as trainer:
         trial = Trial(folder, seed, trainer)
         order = list(Counter(kills).elements())
@@ -137,4 +132,11 @@ def run(folder, seed, **kills):
             trial.settle_recording(trial.recorder)
         finally:
             trial.recorder.process.kill()
-        return trial.settle()
+        return trial.settle(), trial.worst_loss
+
+
+def run(folder, seed, rounds, **kills):
+    """Each round has a new store and trainer, and this many kills of each kind."""
+    results = [run_round(folder / f"{each}", f"{seed}-{each}", kills) for each in range(rounds)]
+    counts, losses = zip(*results, strict=True)
+    return dict(sum(counts, Counter())) | {"most driving lost, seconds": round(max(losses), 3)}

@@ -10,7 +10,7 @@ from benchmarks.faults import bad_link, garbage, kills, network, parsers, soak
 def test_kills_lose_and_double_nothing(tmp_path):
     figures = kills.run(tmp_path, 0, **kills.SHORT)
     assert figures["kills while training"] == 1
-    assert figures["label edits"] > 0
+    assert figures["edits"] > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="capping another process's memory needs Linux")

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import tyro
 
-from p3o_teleop.cores import usable_cores
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.files import DATA_HOME
 from p3o_teleop.messages.address import DEFAULT_PORT, LOOPBACK, Address
@@ -67,9 +66,7 @@ def _serve(
         gate = stack.enter_context(closing(Gate(address, display)))
         mailbox = Mailbox()
         if source is None:
-            # An embedded trainer leaves a core to the window.
-            cores = max(usable_cores() - (parent is not None), 1)
-            source = Dispatcher(workspace, cores, display, mailbox.post)
+            source = Dispatcher(workspace, display, mailbox.post)
             stack.callback(source.close)
             stack.enter_context(announced(gate.address))
             if parent is None:

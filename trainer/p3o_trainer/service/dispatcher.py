@@ -29,10 +29,10 @@ Post = Callable[[Callable[[], object]], None]
 class Dispatcher:
     """A job keeps the worker for as long as it has work. Then the longest-waiting one gets it."""
 
-    def __init__(self, workspace: Path, cores: int, display: Display, post: Post) -> None:
+    def __init__(self, workspace: Path, display: Display, post: Post) -> None:
         self.jobs: dict[str, Job] = {}
         self.current: Job | None = None
-        self._workspace, self._cores, self._display, self._post = workspace, cores, display, post
+        self._workspace, self._display, self._post = workspace, display, post
         self._worker: Child | None = None
         self._order: Order | None = None
         self._ordered_at = 0.0
@@ -140,7 +140,7 @@ class Dispatcher:
     def _start_worker(self) -> None:
         self._warm, self._heard_at = False, time.monotonic()
         self._worker = Child(
-            ["p3o_trainer.service.worker", str(self._cores)],
+            ["p3o_trainer.service.worker"],
             Warm | Progress,
             lambda message: self._post(partial(self._hear, message)),
         )

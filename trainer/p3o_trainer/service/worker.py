@@ -1,7 +1,6 @@
 """The process that trains. It follows the server's latest order, a slice of work at a time."""
 
 import shutil
-import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 from filelock import BaseFileLock, FileLock
 from msgspec.structs import asdict
 
+from p3o_teleop.cores import usable_cores
 from p3o_teleop.errors import P3OError
 from p3o_teleop.files import rename
 from p3o_teleop.messages.children import Parent
@@ -84,7 +84,7 @@ class Worker:
         return Training.resume(run)
 
 
-def warm_up(cores: int) -> None:
+def warm_up() -> None:
     """Pay for imports and compiling while the first lap is being driven."""
     import numpy as np
     import torch
@@ -94,7 +94,8 @@ def warm_up(cores: int) -> None:
     from p3o_teleop.variants import BUILT_IN
     from p3o_trainer.threads import use_cores
 
-    use_cores(cores)
+    # Leave a core to the previews and a window. A thread that lost its core would stall the rest.
+    use_cores(max(usable_cores() - 1, 1))
     simulator = Simulator(BUILT_IN["env0"], 1)
     simulator.start(0, 0, 0)
     simulator.step(np.zeros((1, 3), np.float32))
@@ -105,7 +106,7 @@ def warm_up(cores: int) -> None:
 
 def main() -> None:
     parent = Parent(Order)
-    warm_up(int(sys.argv[1]))
+    warm_up()
     parent.saves_on_exit = True
     parent.send(Warm())
     worker = Worker()
