@@ -1,8 +1,11 @@
 """A window's link to a real trainer."""
 
+import sys
 from contextlib import closing
 
 import numpy as np
+import psutil
+import pytest
 from msgspec.structs import replace
 
 from benchmarks.faults.rig import BRIEF, VARIANT, lap, wait_for
@@ -122,6 +125,32 @@ def test_an_unknown_method_is_refused_with_the_nearest(connect, store):
     link.teach(store.path, VARIANT, replace(BRIEF, method="p3o-repiant"))
     wait_for(lambda: link.status.state is State.REFUSED, "the refusal")
     assert 'did you mean "p3o-repaint"' in link.status.detail
+
+
+def test_a_job_with_no_frame_to_learn_from_says_so(connect, store):
+    store.add(lap())
+    link = connect()
+    link.teach(store.path, VARIANT, replace(BRIEF, only=("nobody",)))
+    assert "nothing to learn from" in reaches(link, State.FAILED).detail
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limiting another process's files needs Linux")
+def test_a_lap_waits_while_the_trainers_disk_refuses_it(trainer, connect, store):
+    link, server = connect(), trainer.family()["server"]
+    link.teach(store.path, VARIANT, BRIEF)
+    link.pause()
+    reaches(link, State.PAUSED)
+    usual = server.rlimit(psutil.RLIMIT_FSIZE)
+    server.rlimit(psutil.RLIMIT_FSIZE, (50_000, usual[1]))
+    try:
+        store.add(lap())
+        link.sync_now()
+        wait_for(lambda: "cannot use its disk" in link.status.detail, "the news")
+        assert link.unsent == 1
+    finally:
+        server.rlimit(psutil.RLIMIT_FSIZE, usual)
+    assert reaches(link, State.PAUSED).episodes == 1
+    assert trainer.holds(store.path)
 
 
 def test_a_killed_worker_is_reported_and_resume_goes_on_with_the_same_run(trainer, connect, store):

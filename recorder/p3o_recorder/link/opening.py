@@ -18,13 +18,8 @@ def open_link(trainer: str, workspace: Path = DATA_HOME) -> Link:
     """Start an "embedded" trainer that keeps its runs in `workspace`, or go to one's address."""
     if trainer == "embedded":
         return _embed(f"--workspace={workspace}")
-    try:
-        address = Address.parse(trainer)
-    except BadInputError:
-        raise BadInputError(
-            f"{trainer!r} is not a trainer; give embedded, none or an address, HOST:PORT"
-        ) from None
-    return _connect(address)
+    mend = "give embedded, none or an address, HOST:PORT"
+    return _connect(_address(trainer, f"{trainer!r} is not a trainer; {mend}"))
 
 
 def open_watch(target: str | None) -> Link:
@@ -35,13 +30,15 @@ def open_watch(target: str | None) -> Link:
     path = Path(target).expanduser()
     if path.exists():
         return _show(path)
+    mend = "give a run's folder, or a trainer's HOST:PORT"
+    return _connect(_address(target, f"{target}: no such run; {mend}"))
+
+
+def _address(text: str, otherwise: str) -> Address:
     try:
-        address = Address.parse(target)
+        return Address.parse(text)
     except BadInputError:
-        raise BadInputError(
-            f"{target}: no such run; give a run's folder, or a trainer's HOST:PORT"
-        ) from None
-    return _connect(address)
+        raise BadInputError(otherwise) from None
 
 
 def _newest_run() -> Path:

@@ -111,7 +111,8 @@ class Dispatcher:
             return State.STARTING, "loading torch and the simulator"
         if not job.has_work:
             return State.WAITING, ""
-        if (silence := time.monotonic() - self._heard_at) > SILENCE_SECONDS:
+        silence = time.monotonic() - self._heard_at
+        if self._order and self._order.train and silence > SILENCE_SECONDS:
             return State.SLOW, f"training has not reported for {silence:.0f} s"
         return State.TRAINING, ""
 
@@ -161,10 +162,10 @@ class Dispatcher:
                     job.fail(edition, message.failure)
                     self._order = None
                 elif message.done:
-                    self._finish(job)
+                    self._finish(job, edition)
 
-    def _finish(self, job: Job) -> None:
+    def _finish(self, job: Job, edition: str) -> None:
         try:
-            job.finish(job.edition)
+            job.finish(edition)
         except OSError as error:
-            job.fail(job.edition, f"the trainer cannot write to its disk: {error.strerror}")
+            job.fail(edition, f"the trainer cannot use its disk: {error.strerror}")

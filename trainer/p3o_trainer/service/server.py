@@ -92,7 +92,9 @@ class Server:
             self._display.refused(str(error))
             reply = wire.Refusal(str(error))
         except OSError as error:
-            reply = wire.Refusal(f"the trainer's disk failed it: {error.strerror}", lasting=False)
+            reply = wire.Refusal(
+                f"the trainer cannot use its disk: {error.strerror}", lasting=False
+            )
         if reply:
             self._gate.reply(caller, reply)
 
