@@ -138,7 +138,7 @@ def main(laps: int = 3, method: str = "p3o-repaint") -> None:
     pacer = shell.pacer
     print(f"ticks within 5 ms: {1 - pacer.late_ticks / pacer.ticks:.2%} of {pacer.ticks}")
     print(f"99th percentile of lateness: {pacer.tick_ms_p99} ms")
-    print(f"frames stored: {stored}; stored but not shown: {shell.skipped_pictures}")
+    print(f"frames stored: {stored}; stored but not shown: {pacer.skipped_pictures}")
     report_keys(ticks, taps)
     report_previews(ticks)
     shown, ready = map(statistics.median, zip(*openings, strict=True))

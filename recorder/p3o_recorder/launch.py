@@ -75,22 +75,27 @@ def run_drive(
             return DriveReport(options.store)
         variant = variant or load_variant(DEFAULT_VARIANT)
         outing = stack.enter_context(Outing(options, variant, link))
+        pacer = shell.pacer if shell else Pacer(paced=options.realtime)
         if shell:
             shell.run(Cockpit(outing, shell.controls))
         else:
-            outing.run_unseen(pacer := Pacer(paced=options.realtime), stop)
+            outing.run_unseen(pacer, stop)
             outing.await_trainer(stop)
-    pacer = shell.pacer if shell else pacer
+    return _report(outing, pacer)
+
+
+def _report(outing: Outing, pacer: Pacer) -> DriveReport:
+    link, kept = outing.link, outing.session.kept
     return DriveReport(
-        options.store,
-        len(outing.session.kept),
-        tuple(lap.id for lap in outing.session.kept),
-        pacer.ticks,
-        pacer.late_ticks,
-        pacer.tick_ms_p99,
-        shell.skipped_pictures if shell else 0,
-        link.previews if link else 0,
-        link.status.run or None if link else None,
+        store=outing.options.store,
+        episodes=len(kept),
+        episode_ids=tuple(lap.id for lap in kept),
+        ticks=pacer.ticks,
+        late_ticks=pacer.late_ticks,
+        tick_ms_p99=pacer.tick_ms_p99,
+        skipped_pictures=pacer.skipped_pictures,
+        previews=link.previews if link else 0,
+        run=link.status.run if link and link.status.run else None,
     )
 
 

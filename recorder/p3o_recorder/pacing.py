@@ -23,6 +23,8 @@ class Pacer:
         """A histogram, which stays the same size however long the window is open."""
         self.ticks = 0
         self.late_ticks = 0
+        self.skipped_pictures = 0
+        self._skipped = False
 
     def wait(self, *, count: bool = True) -> None:
         """Sleep until the next tick is due. `count` is whether that tick goes into the figures."""
@@ -39,10 +41,15 @@ class Pacer:
             self.late_ticks += late > LATE_SECONDS
             self._lateness[min(int(late / _BIN_SECONDS), _BINS - 1)] += 1
 
-    @property
-    def seconds_left(self) -> float:
-        """Until the next tick is due."""
-        return PERIOD if self._deadline is None else self._deadline - time.perf_counter()
+    def skip_picture(self) -> bool:
+        """Whether to leave this tick undrawn, because the next is due already.
+
+        Never twice in a row: on a machine that can't keep up, nobody should drive blind.
+        """
+        behind = self._deadline is not None and time.perf_counter() > self._deadline
+        self._skipped = behind and not self._skipped
+        self.skipped_pictures += self._skipped
+        return self._skipped
 
     @property
     def tick_ms_p99(self) -> float:

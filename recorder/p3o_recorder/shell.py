@@ -53,8 +53,6 @@ class Shell:
     def __init__(self, window: Window, controls: Controls, stop: Stop) -> None:
         self._window, self.controls, self._stop = window, controls, stop
         self.pacer = Pacer()
-        self.skipped_pictures = 0
-        """Recorded frames that were not shown, because the next one was due."""
         self._menu_row: int | None = None
         self._setting_up: tuple[Pad, Wizard] | None = None
 
@@ -64,15 +62,11 @@ class Shell:
         gc.freeze()
         sys.setswitchinterval(0.0005)
         self.draw(screen)
-        skipped = False
         while not (screen.done or self._stop.requested):
             recording = screen.recording
             self.pacer.wait(count=recording)
             self.tick(screen)
-            # Never two in a row: on a machine that can't keep up, nobody should drive blind.
-            skipped = recording and self.pacer.seconds_left < 0 and not skipped
-            self.skipped_pictures += skipped
-            if not skipped:
+            if not (recording and self.pacer.skip_picture()):
                 self.draw(screen)
 
     def tick(self, screen: Screen) -> None:

@@ -11,7 +11,7 @@ from p3o_recorder.picker import Picker
 from p3o_recorder.session import HAND_BACK_FRAMES, Phase
 from p3o_recorder.views import gallery
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.scripted import GAS_KEY
+from p3o_teleop.scripted import GAS_KEY, ScriptedDriver
 from tests.recorder.desktop import wait_until
 
 
@@ -65,6 +65,20 @@ def test_holding_the_gas_key_stays_at_a_gentle_speed(rig):
     rig.key("up")
     rig.tick(250)
     assert rig.session.env.pose.speed == pytest.approx(GENTLE_TOP_SPEED, abs=2)
+
+
+def test_a_beginner_gets_round_with_the_gas_key_held_and_no_brake(rig):
+    steering, session = ScriptedDriver(0), rig.session
+    rig.drive(0)
+    rig.key("up")
+    while not session.kept and session.frames < 2000:
+        steer = steering.act(session.env.course, session.env.pose)[0]
+        for key, direction in (("left", -1), ("right", 1)):
+            rig.key(key, down=steer == direction)
+        rig.tick()
+    (episode,) = rig.episodes()
+    assert (episode.info.ending, episode.actions[:, 2].any()) == ("lap", False)
+    assert episode.score > 800
 
 
 def test_losing_the_focus_pauses_and_forgets_a_key_whose_release_never_comes(rig):

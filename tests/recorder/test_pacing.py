@@ -46,3 +46,12 @@ def test_a_long_stall_is_not_made_up_for_by_a_burst_of_ticks(clock):
     for _ in range(3):
         pacer.wait()
     assert clock.now == pytest.approx(3.041)
+
+
+@pytest.mark.parametrize(("work", "skipped"), [(0.01, [False] * 4), (0.03, [True, False] * 2)])
+def test_only_a_loop_that_is_behind_skips_pictures_and_never_two_running(clock, work, skipped):
+    pacer = pacing.Pacer()
+    for expected in skipped:
+        pacer.wait()
+        clock.now += work
+        assert pacer.skip_picture() == expected
