@@ -20,8 +20,8 @@ from p3o_trainer.nets.images import stack_onto, to_images
 
 OFF_ROAD_COST = 0.5
 """For each frame with no wheel on the road."""
-SKIP_COST = 60.0
-"""For each run of tiles missed."""
+MISTAKE_COST = 60.0
+"""For each run of tiles missed, and for stalling, which would otherwise be a refuge from that."""
 STALL_FRAMES = 60
 """A training episode ends after this long with no new tile."""
 REWARD_SCALE = 1 / 50
@@ -89,7 +89,7 @@ class Arena(Cars):
         skips, frames = state["skips"].copy(), state["frame"].sum()
         rewards = self.drive(actions, self.config.repeat)
         self._spend(int(state["frame"].sum() - frames))
-        rewards -= SKIP_COST * (state["skips"] - skips)
+        rewards -= MISTAKE_COST * (state["skips"] - skips)
         rewards -= OFF_ROAD_COST * self.config.repeat * ~state["on_road"].any(axis=1)
 
         # Nothing in the image shows that a lap is nearly over, so its end must not look like harm.
@@ -97,6 +97,7 @@ class Arena(Cars):
         out_of_time = state["frame"] >= EPISODE_FRAMES
         ended = state["terminated"] | out_of_time | self.stalled_for(STALL_FRAMES)
         cut_short = ended & (out_of_time | (share_visited > 0.95))
+        rewards -= MISTAKE_COST * (ended & ~cut_short)
         for car in np.flatnonzero(ended):
             self._recent.append((state["score"][car], self._track_seeds[car]))
             self._start(car)

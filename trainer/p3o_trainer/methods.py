@@ -49,13 +49,21 @@ _STEP_1 = (
     replace(_ALIGN, relative=True, needed_below=_GOOD),
     Imitate(name="step 1", trains="correction", rate=1e-4, updates=100, needed_below=_GOOD),
 )
-_CORRECT = Reinforce(
-    name="step 2", trains="correction", rate=3e-4, updates=1000, score_every=12, patience=3
+_PPO = Reinforce(name="PPO", trains="policy", updates=800, score_every=48)
+# Large batches learn most for each second, and small ones most for each frame.
+_LARGE_BATCHES = replace(_PPO, cars=64, steps=32, epochs=2, minibatch=256, updates=200)
+_CORRECT = replace(
+    _LARGE_BATCHES,
+    name="step 2",
+    trains="correction",
+    rate=3e-4,
+    updates=400,
+    score_every=8,
+    patience=3,
 )
-_IMITATE = Imitate(name="step 1", trains="prompt", updates=600)
-_REINFORCE = Reinforce(name="step 2", trains="prompt", updates=200, score_every=12, patience=6)
-_PPO = Reinforce(name="PPO", trains="policy", updates=200, score_every=12)
-_CLONE = Imitate(name="cloning", trains="policy", adapter=False, updates=1000, score_every=250)
+_IMITATE = Imitate(name="step 1", trains="prompt", updates=300)
+_REINFORCE = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
+_CLONE = Imitate(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
 
 METHODS = {
     "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT), fails_below=500),
@@ -73,7 +81,7 @@ METHODS = {
         agent=ContentAgent,
         stages=(
             Disentangle(name="LUSR", updates=1500),
-            replace(_PPO, in_source=True, render_noise=True, score_every=None),
+            replace(_LARGE_BATCHES, in_source=True, render_noise=True, score_every=None),
         ),
         from_source=False,
         needs_demonstrations=False,
@@ -81,7 +89,7 @@ METHODS = {
         ignores_target=True,
     ),
     "wappo": Method(
-        stages=(Confuse(name="WAPPO", trains="policy", rate=3e-4, updates=50),),
+        stages=(Confuse(name="WAPPO", trains="policy", rate=3e-4, updates=100),),
         needs_demonstrations=False,
         chooses_in_source=True,
     ),
@@ -89,7 +97,7 @@ METHODS = {
     "random": Method(stages=(), from_source=False, needs_demonstrations=False),
     # Its source is a new random policy, and its target is the look that it will be the source of.
     PRETRAIN: Method(
-        stages=(replace(_PPO, name="pre-train", render_noise=True, score_every=50),),
+        stages=(replace(_LARGE_BATCHES, name="pre-train", render_noise=True, score_every=50),),
         needs_demonstrations=False,
         selection_tracks=100,
     ),
@@ -99,7 +107,7 @@ _FOR_FOREIGN_SOURCE = Method(
     agent=ForeignAgent,
     stages=(
         *_STEP_1[:2],
-        replace(_CORRECT, trains="prompt", rate=1e-3, cars=16, minibatch=64, updates=200),
+        replace(_CORRECT, trains="prompt", rate=1e-3, cars=8, minibatch=64, updates=200),
     ),
 )
 

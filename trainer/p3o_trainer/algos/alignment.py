@@ -1,7 +1,7 @@
 """Fits the repaint prompt, so that the demonstration looks as the source's driving does."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import max_pool2d, mse_loss
 
 from p3o_teleop.observation import ZOOM_IN_FRAMES
@@ -51,9 +51,8 @@ class Alignment(Learner):
         descriptions, _ = self._sample(20_000)
         repaint.mean[:], repaint.spread[:] = descriptions.mean(0), descriptions.std(0) + 0.01
         repaint.fitted.fill_(True)
-        for layer in repaint.network:
-            if isinstance(layer, nn.Linear):
-                layer.reset_parameters()
+        repaint.hidden.reset_parameters()
+        repaint.output.reset_parameters()
         self.optimise(repaint.parameters(), stage.rate)
 
     def update(self, progress: float) -> float:

@@ -16,11 +16,11 @@ class Reinforce(Stage, frozen=True, kw_only=True):
     render_noise: bool = False
     """Vary the colours a little from frame to frame."""
     rate: Positive = 1e-3
-    cars: Count = 64
-    steps: Count = 32
+    cars: Count = 32
+    steps: Count = 16
     """Decisions by each car between updates."""
-    epochs: Count = 2
-    minibatch: Count = 256
+    epochs: Count = 3
+    minibatch: Count = 128
     discount: float = 0.98
     smoothing: float = 0.9
     """GAE's lambda."""

@@ -36,6 +36,15 @@ def scene_rows(size: int) -> int:
     return int(size * SCENE_HEIGHT)
 
 
+def gauge_count(size: int) -> int:
+    return (size - scene_rows(size)) * size * 3
+
+
+def gauges_of(floats: Tensor) -> Tensor:
+    """The dashboard's levels in a row, with black as 0."""
+    return floats[:, scene_rows(floats.shape[1]) :, :, :3].flatten(1) + 1
+
+
 def to_floats(images: Tensor) -> Tensor:
     """Levels from 0 to 255, to the range -1 to 1."""
     return images.float().mul_(2 / 255).sub_(1)

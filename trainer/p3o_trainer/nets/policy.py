@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.action_sets import ActionSet, DiscreteActions, GaussianActions
-from p3o_trainer.nets.images import scene_rows
+from p3o_trainer.nets.images import gauge_count, gauges_of
 
 FEATURES = 128
 _GAUGE_FEATURES = 32
@@ -43,15 +43,13 @@ def scene_convolutions(size: int, channels: int = 3) -> nn.Module:
 class Encoder(nn.Module):
     def __init__(self, size: int, channels: int = 3) -> None:
         super().__init__()
-        self.dashboard_top = scene_rows(size)
         self.convolutions = scene_convolutions(size, channels)
-        self.gauges = nn.Linear((size - self.dashboard_top) * size * 3, _GAUGE_FEATURES)
+        self.gauges = nn.Linear(gauge_count(size), _GAUGE_FEATURES)
         self.output = nn.Linear(32 * 5 * 5 + _GAUGE_FEATURES, FEATURES)
         initialise(self)
 
     def forward(self, images: Tensor) -> Tensor:
-        lit = images[:, self.dashboard_top :, :, :3].flatten(1) + 1
-        both = torch.cat([convolve(self.convolutions, images), self.gauges(lit)], 1)
+        both = torch.cat([convolve(self.convolutions, images), self.gauges(gauges_of(images))], 1)
         features: Tensor = self.output(both)
         return features
 

@@ -4,16 +4,19 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import linear, normalize
 
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, Percepts
-from p3o_trainer.nets.images import scene_rows, to_floats, to_levels
+from p3o_trainer.nets.images import gauge_count, gauges_of, scene_rows, to_floats, to_levels
 from p3o_trainer.nets.policy import FEATURES, Encoder, convolve, initialise
 
 
 class PromptTransformer(nn.Module):
-    """The paper's prompt: four 4×4 convolutions of stride 2, and a linear layer."""
+    """The paper's prompt: four 4×4 convolutions of stride 2, and a linear layer.
+
+    The linear layer also reads the dashboard, whose few pixels the convolutions are slow to find.
+    """
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -21,11 +24,13 @@ class PromptTransformer(nn.Module):
         self.convolutions = nn.Sequential()
         for inputs, outputs in pairwise(widths):
             self.convolutions += nn.Sequential(nn.Conv2d(inputs, outputs, 4, 2, 1), nn.ReLU(True))
-        self.output = nn.Linear(widths[-1] * (size // 16) ** 2, FEATURES)
+        self.output = nn.Linear(widths[-1] * (size // 16) ** 2 + gauge_count(size), FEATURES)
         initialise(self)
 
     def forward(self, images: Tensor) -> Tensor:
-        features: Tensor = self.output(convolve(self.convolutions, images))
+        features: Tensor = self.output(
+            torch.cat([convolve(self.convolutions, images), gauges_of(images)], 1)
+        )
         return features
 
 
@@ -54,7 +59,7 @@ class Repaint(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.rows = scene_rows(size)
-        self.network = nn.Sequential(nn.Linear(3, 16), nn.ReLU(True), nn.Linear(16, 3))
+        self.hidden, self.output = nn.Linear(3, 16), nn.Linear(16, 3)
         self.register_buffer("fitted", torch.tensor(False))
         self.register_buffer("relative", torch.tensor(False))
         # Of the target's descriptions.
@@ -69,8 +74,10 @@ class Repaint(nn.Module):
         return _contrasts(colours, self.rows) if self.relative else colours
 
     def recolour(self, descriptions: Tensor) -> Tensor:
-        colours: Tensor = self.network((descriptions - self.mean) / self.spread)
-        return colours
+        # Standardising the few weights, and not the many pixels, gives the same in half the time.
+        weight = self.hidden.weight / self.spread
+        hidden = linear(descriptions, weight, self.hidden.bias - weight @ self.mean)
+        return self.output.forward(hidden.relu_())
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.fitted:

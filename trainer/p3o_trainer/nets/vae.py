@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, Percepts
-from p3o_trainer.nets.images import scene_rows, to_floats
+from p3o_trainer.nets.images import gauge_count, gauges_of, scene_rows, to_floats
 from p3o_trainer.nets.policy import FEATURES, convolve, initialise, scene_convolutions
 
 CONTENT, LOOK = 16, 8
@@ -69,16 +69,15 @@ class ContentAgent(Agent):
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__(config)
         self.coder = CodeEncoder(config.size)
-        self.dashboard_top = scene_rows(config.size)
-        gauges = (config.size - self.dashboard_top) * config.size * 3
+        inputs = CONTENT + gauge_count(config.size)
         self.policy.encoder = nn.Sequential(
-            nn.Linear(CONTENT + gauges, FEATURES), nn.ReLU(), nn.Linear(FEATURES, FEATURES)
+            nn.Linear(inputs, FEATURES), nn.ReLU(), nn.Linear(FEATURES, FEATURES)
         )
         initialise(self.policy.encoder)
 
     def perceive(self, images: Tensor) -> Percepts:
         content = self.coder.forward(without_dashboard(images)).content
-        return (torch.cat([content, images[:, self.dashboard_top :].flatten(1) / 127.5], 1),)
+        return (torch.cat([content, gauges_of(to_floats(images))], 1),)
 
     def features(self, percepts: Percepts) -> Tensor:
         features: Tensor = self.policy.encoder(percepts[0])
