@@ -69,13 +69,11 @@ class VariantCarRacing(CarRacing):
         self.look_seed = look_seed_for(seed, options, self.look_seed)
         self._palette = palette_of(self.variant, self.look_seed).astype(int)
         self.road_color = self._palette[ROAD].copy()
-        self.frame = 0
+        self.frame, self._shown_score = 0, 0.0
         super().reset(seed=seed)  # ends in `step(None)`
         return self.state, {}
 
     def step(self, action: ArrayLike | None) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
-        if action is None:
-            self._dress()
         reward, terminated, _, info = self._step_unseen(action)
         self.state = self.observe()
         return self.state, reward, terminated, False, info
@@ -107,10 +105,11 @@ class VariantCarRacing(CarRacing):
         )
         return reward, terminated, truncated, info
 
-    def _dress(self) -> None:
-        """Colour a new track and car."""
+    def _create_track(self) -> bool:
+        create: Any = super()._create_track
+        if not create():
+            return False
         self.course = track_from(np.array(self.track))
-        self.car.hull.color = (self._palette[CAR] + 0.5) / 255
         kerbs = {(255, 255, 255): self._palette[EVEN_KERB], (255, 0, 0): self._palette[ODD_KERB]}
         self._colours = [self._palette[PATCHES]] * len(_PATCHES) + [
             # Box2D's contacts recolour a tile through this very array, so it is not copied.
@@ -119,6 +118,7 @@ class VariantCarRacing(CarRacing):
         ]
         polygons = np.concatenate([_PATCHES, [corners for corners, _ in self.road_poly]])
         self._corners = polygons.T.copy()  # (x or y, corner, polygon)
+        return True
 
     def _render(self, mode: str) -> Any:
         """Gymnasium calls this for each step's observation, and for `render()`."""
@@ -168,6 +168,7 @@ class VariantCarRacing(CarRacing):
             surface.fill("black")
             self._draw_colored_polygon(surface, _FIELD.tolist(), ground, *camera, clip=False)
         self._draw_polygons(*camera)
+        self.car.hull.color = (self._palette[CAR] + 0.5) / 255
         self.car.draw(surface, *camera, draw_particles=False)
 
         self.surf = pygame.transform.flip(surface, False, True)

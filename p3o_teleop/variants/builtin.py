@@ -29,7 +29,7 @@ BUILT_IN = {
         Variant("env5", _rgb(0.5, 0.7, 0.6), _rgb(0.5, 0.8, 0.6)),
         Variant("env6", *_SEA, _SLATE, _PINK, overlays=_BLOB + _BARS),
         Variant("noise", background="noise"),
-        Variant("picture", background="picture", drift=(0.5, 0.25)),
+        Variant("picture", background="picture", drift=(0.5, 0.31)),
         Variant("zoom", zoom=0.65),
         Variant("camouflage", patches=_GREY),
         Variant("fog", fog=0.9),

@@ -36,7 +36,9 @@ class Effects(NamedTuple):
 
     background: Pixels
     """One period of the background, and then one image's worth more in each direction."""
+    period: tuple[int, int]
     drift: tuple[float, float]
+    """Both in pixels of the 96×96 frame, across and down, so that every size shows the same."""
     jumps: bool
     """The background lies at a new random place on every frame."""
     keep: NDArray[np.uint16]
@@ -46,25 +48,25 @@ class Effects(NamedTuple):
 
 @lru_cache(maxsize=8)
 def effects_of(variant: Variant, width: int, height: int) -> Effects:
-    drift = variant.drift[0] * width / SIZE, variant.drift[1] * height / SIZE
-    background = _background(variant, width, height)
-    return Effects(background, drift, variant.background == "noise", *_veil(variant, width, height))
+    background = _background(variant)
+    period = background.shape[1], background.shape[0]
+    for axis, side in enumerate((height, width) if len(background) else ()):
+        length = background.shape[axis] * side // SIZE + side
+        background = background.take(np.arange(length) * SIZE // side, axis, mode="wrap")
+    drift, jumps = (float(variant.drift[0]), float(variant.drift[1])), variant.background == "noise"
+    return Effects(background, period, drift, jumps, *_veil(variant, width, height))
 
 
-def _background(variant: Variant, width: int, height: int) -> Pixels:
+def _background(variant: Variant) -> Pixels:
     match variant.background:
         case Picture(columns, rows, rgb):
-            period = np.frombuffer(rgb, np.uint8).reshape(rows, columns, 3)
+            return np.frombuffer(rgb, np.uint8).reshape(rows, columns, 3)
         case "picture":
-            period = _generated_picture()
+            return _generated_picture()
         case "noise":
-            period = np.random.default_rng(0).integers(0, 256, (_NOISE_SIDE,) * 2 + (3,), np.uint8)
+            return np.random.default_rng(0).integers(0, 256, (_NOISE_SIDE,) * 2 + (3,), np.uint8)
         case _:
             return np.empty((0, 0, 3), np.uint8)
-    for axis, side in enumerate((height, width)):
-        length = max(period.shape[axis] * side // SIZE, 1) + side
-        period = period.take(np.arange(length) * SIZE // side, axis, mode="wrap")
-    return period
 
 
 @cache
@@ -111,13 +113,14 @@ def compose(image: Pixels, ground: Mask, effects: Effects, frame: int, look_seed
 @kernel
 def _add_background(image: Pixels, ground: Mask, effects: Effects, frame: int, seed: int) -> None:
     height, width = image.shape[:2]
-    rows, columns = effects.background.shape[0] - height, effects.background.shape[1] - width
+    columns, rows = effects.period
     if effects.jumps:
         top = int(_uniform(seed, 2 * frame) * rows)
         left = int(_uniform(seed, 2 * frame + 1) * columns)
     else:
         time = frame + int(_uniform(seed, 0) * 1e6)
         top, left = int(-effects.drift[1] * time) % rows, int(-effects.drift[0] * time) % columns
+    top, left = top * height // SIZE, left * width // SIZE
     for y in range(len(ground)):
         row, shares = image[y].reshape(-1), ground[y]
         behind = effects.background[top + y, left : left + width].reshape(-1)

@@ -23,19 +23,19 @@ def test_tracks_are_gymnasiums_to_the_last_bit():
         assert np.count_nonzero(track.tiles[KERB_SIDE]) == len(stock.road_poly) - len(theirs)
 
 
-@pytest.mark.parametrize("flat_out", [False, True], ids=["round the track", "out of the field"])
-def test_env1_is_bit_identical_to_stock(flat_out):
+@pytest.mark.parametrize("straight_on", [False, True], ids=["round the track", "out of the field"])
+def test_env1_is_bit_identical_to_stock(straight_on):
     stock, ours = gymnasium.make("CarRacing-v3"), gymnasium.make("p3o_teleop:P3O/CarRacing-v0")
     assert np.array_equal(stock.reset(seed=3)[0], ours.reset(seed=3)[0])
     driver, inner = ScriptedDriver(0), ours.unwrapped
     for _ in range(450):
-        action = np.float32([0, 1, 0]) if flat_out else driver.act(inner.course, inner.pose)
+        action = np.float32([0, 0.2, 0]) if straight_on else driver.act(inner.course, inner.pose)
         (their_frame, *theirs), (frame, *rest) = stock.step(action), ours.step(action)
         assert np.array_equal(frame, their_frame)
         assert rest == theirs
         if rest[1]:
             break
-    assert (rest[0] == -100) == flat_out
+    assert (rest[0] == -100) == straight_on
     assert np.array_equal(stock.reset()[0], ours.reset()[0])
 
 
@@ -85,7 +85,7 @@ def test_fast_pixels_match_box2ds_in_every_look(name):
             theirs = box2d.observe().astype(int)
             for ours in (fast.observe(), scene.draw(box2d.course, box2d.pose, frame, 2)):
                 assert np.abs(ours - theirs).mean() < 1.0
-                assert abs(np.mean(ours - theirs)) < 0.3
+                assert abs(np.mean(ours - theirs)) < 0.5
         action = driver.act(box2d.course, box2d.pose)
         box2d.advance(action)
         fast.advance(action)

@@ -58,7 +58,7 @@ def test_leaving_the_field_costs_100_and_ends_the_episode():
     environments.reset(seed=3)
     terminated = [False]
     while not terminated[0]:
-        _, rewards, terminated, truncated, info = environments.step([[0, 1, 0]])
+        _, rewards, terminated, truncated, info = environments.step([[0, 0.2, 0]])
         assert not truncated[0]
     assert rewards[0] == -100
     assert not info["lap_finished"][0]
