@@ -58,7 +58,7 @@ class VariantCarRacing(CarRacing):
         EzPickle.__init__(self, self.variant, render_mode)
         pygame.font.init()
         self._font = pygame.font.Font(pygame.font.get_default_font(), 42)
-        self._upside_down = pygame.Surface((WINDOW_W, WINDOW_H))
+        self._upside_down, self._upright = (pygame.Surface((WINDOW_W, WINDOW_H)) for _ in range(2))
         self._scenes: dict[tuple[int, int], Scene] = {}
         self.look_seed = self.frame = 0
 
@@ -171,7 +171,8 @@ class VariantCarRacing(CarRacing):
         self.car.hull.color = (self._palette[CAR] + 0.5) / 255
         self.car.draw(surface, *camera, draw_particles=False)
 
-        self.surf = pygame.transform.flip(surface, False, True)
+        self.surf = self._upright  # copying into it is faster than `transform.flip`
+        pygame.surfarray.pixels2d(self.surf).T[:] = pygame.surfarray.pixels2d(surface).T[::-1]
         self._render_indicators(WINDOW_W, WINDOW_H)
         score = self._font.render(f"{self._shown_score:04.0f}", True, "white", "black")
         self.surf.blit(score, score.get_rect(center=(60, WINDOW_H * 37.5 / 40)))

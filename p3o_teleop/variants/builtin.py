@@ -63,13 +63,12 @@ def recolour(variant: Variant, rng: np.random.Generator) -> Variant:
 
 
 def random_variant(seed: int) -> Variant:
-    """A random palette with one to three opaque overlays beside the road."""
+    """A random palette with one to three opaque overlays, anywhere above the dashboard."""
     rng = np.random.default_rng(seed)
     overlays = []
     for _ in range(rng.integers(1, 4)):
         width, height = rng.uniform(0.05, 0.2), rng.uniform(0.05, 0.3)
-        inset, y = rng.uniform(0, 0.3 - width), rng.uniform(0, SCENE_HEIGHT - height)
-        x = inset if rng.random() < 0.5 else 1 - inset - width
+        x, y = rng.uniform(0, 1 - width), rng.uniform(0, SCENE_HEIGHT - height)
         box = np.round([x, y, width, height], 3).tolist()
         overlays.append(Overlay(box[0], box[1], box[2], box[3], _colour(rng.integers(0, 256, 3))))
     return recolour(Variant(f"random-{seed}", overlays=tuple(overlays)), rng)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from p3o_teleop.method_names import DEFAULT_METHOD, METHOD_NAMES  # noqa: F401
+from p3o_teleop.method_names import DEFAULT_METHOD
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Pedal = tuple[float, float]
@@ -43,4 +43,4 @@ class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """Learn only from frames with one of these tags, or by one of these drivers."""
     device: Device = "auto"
     settings: dict[str, float] = {}
-    """Changes to the fields of the method's last stage, such as `rate` or `updates`."""
+    """Changes to the fields of the last stage, as `rate`, or of a kind of stage, as `Align.rate`."""

@@ -29,8 +29,8 @@ class Method(Struct, frozen=True, kw_only=True):
     needs_demonstrations: bool = True
     selection_tracks: int = 32
     """How many tracks choose the best policy. A budget of frames lowers it."""
-    chooses_in_source: bool = False
-    """For methods that get no reward from the target."""
+    scores_in_source: bool = False
+    """For methods that get no reward from the target. They keep their last policy."""
     fails_below: float = float("-inf")
     """A run that ends with a lower score has failed."""
     ignores_target: bool = False
@@ -85,13 +85,12 @@ METHODS = {
         ),
         from_source=False,
         needs_demonstrations=False,
-        chooses_in_source=True,
+        scores_in_source=True,
         ignores_target=True,
     ),
     "wappo": Method(
-        stages=(Confuse(name="WAPPO", trains="policy", rate=3e-4, updates=100),),
-        needs_demonstrations=False,
-        chooses_in_source=True,
+        stages=(Confuse(name="WAPPO", trains="policy", updates=100),),
+        scores_in_source=True,
     ),
     "zero-shot": Method(stages=(), needs_demonstrations=False),
     "random": Method(stages=(), from_source=False, needs_demonstrations=False),
@@ -125,14 +124,22 @@ def method_of(config: RunConfig) -> Method:
     else:
         mend = suggest(config.method, METHOD_NAMES)
         raise BadInputError(f'"{config.method}" is not a method; {mend}')
-    if not config.settings or not method.stages:
-        return method
-    *earlier, last = method.stages
-    fields = asdict(last)
-    for key in config.settings.keys() - fields:
-        raise BadInputError(f'"{key}" is not a setting of {config.method}; {suggest(key, fields)}')
+    stages = list(method.stages)
+    for key, value in config.settings.items() if stages else ():
+        kind, _, field = key.rpartition(".")
+        kinds = [type(stage).__name__ for stage in stages]
+        if kind and kind not in kinds:
+            raise BadInputError(f'{config.method} has no stage "{kind}"; {suggest(kind, kinds)}')
+        for index in [i for i, each in enumerate(kinds) if each == kind] or [-1]:
+            stages[index] = _changed(stages[index], field, value)
+    return replace(method, stages=tuple(stages))
+
+
+def _changed(stage: Stage, field: str, value: float) -> Stage:
+    fields = asdict(stage)
+    if field not in fields:
+        raise BadInputError(f'"{field}" is not a setting of {stage.name}; {suggest(field, fields)}')
     try:
-        last = convert(fields | config.settings, type(last), strict=False)
+        return convert(fields | {field: value}, type(stage), strict=False)
     except ValidationError as error:
         raise BadInputError(f"settings: {error}") from None
-    return replace(method, stages=(*earlier, last))

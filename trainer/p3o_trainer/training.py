@@ -227,7 +227,7 @@ class Training:
     def _score(self) -> Scores:
         self._tick()
         scores, position = (
-            summarise(self._worlds.score(self.budget.tracks, self.method.chooses_in_source)),
+            summarise(self._worlds.score(self.budget.tracks, self.method.scores_in_source)),
             self.position,
         )
         self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._tick())
@@ -235,7 +235,7 @@ class Training:
         gain = math.inf if self.best_score is None else scores.mean - self.best_score
         if gain >= LEAST_GAIN:
             position.last_gain = position.scores
-        if gain > 0:
+        if gain > 0 or self.method.scores_in_source:
             self.best_score = scores.mean
             write_atomically(
                 self.run.best, encode_policy(self.agent, self.run.variant, scores.mean)

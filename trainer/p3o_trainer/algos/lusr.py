@@ -19,8 +19,9 @@ class Disentangle(Stage, frozen=True, kw_only=True):
     """Of each look."""
     minibatch: Count = 12
     """Of each look."""
-    divergence_weight: float = 10.0
-    reverse_weight: float = 0.1
+    divergence_weight: float = 0.2
+    """At LUSR's own 10, the content code of these smaller images collapses."""
+    reverse_weight: float = 0.003
 
     def start(self, materials: Materials) -> Learner:
         return Disentangling(self, materials)

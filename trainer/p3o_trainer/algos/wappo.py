@@ -11,15 +11,13 @@ from p3o_trainer.algos.stage import Count, Learner, Materials, Positive
 from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.policy import convolve
 
-_PROBE_CARS = 25
-
 
 class Confuse(Reinforce, frozen=True, kw_only=True):
+    """Its target frames are the demonstrations', whose actions and rewards it ignores."""
+
     in_source: bool = True
     render_noise: bool = True
-    confusion_weight: float = 10.0
-    target_frames: int = 5000
-    """Driven once at the start, and their rewards ignored."""
+    confusion_weight: float = 3.0
     critic_steps: Count = 5
     """For each of the policy's."""
     critic_rate: Positive = 5e-4
@@ -57,11 +55,7 @@ class WAPPO(PPO):
 
     def __init__(self, stage: Confuse, materials: Materials) -> None:
         super().__init__(stage, materials)
-        agent, environment, seen = self.agent, materials.target(_PROBE_CARS), []
-        for _ in range(stage.target_frames // (_PROBE_CARS * agent.config.repeat)):
-            seen.append(environment.observe())
-            environment.step(agent.act(seen[-1]))
-        self.target_images = torch.cat(seen)
+        agent, self.target_images = self.agent, materials.demonstrations.images
         self.convolutions = agent.get_submodule("policy.encoder.convolutions")
         width = self._features(self.target_images[:1]).shape[1]
         self.extras["critic"] = self.critic = WassersteinCritic(width, stage.critic_clip)
