@@ -85,7 +85,6 @@ class Trial:
         cut_short = {event[2] for event in events} & found.keys() - ended
         assert all(found[episode].ending == "interrupted" for episode in cut_short)
         self.figures["laps recovered"] += len(cut_short)
-        assert self.worst_loss <= LOSS_SECONDS, f"lost {self.worst_loss:.3f} s of driving"
 
     def settle(self):
         """With nothing being killed any more, the trainer must end up with just what was made."""
@@ -139,4 +138,6 @@ def run(folder, seed, rounds, **kills):
     """Each round has a new store and trainer, and this many kills of each kind."""
     results = [run_round(folder / f"{each}", f"{seed}-{each}", kills) for each in range(rounds)]
     counts, losses = zip(*results, strict=True)
-    return dict(sum(counts, Counter())) | {"most driving lost, seconds": round(max(losses), 3)}
+    figures = dict(sum(counts, Counter())) | {"most driving lost, s": round(max(losses), 3)}
+    assert max(losses) <= LOSS_SECONDS, figures
+    return figures

@@ -117,10 +117,12 @@ class Victim:
     def kill(self):
         """When it was killed, and what it had told of by then."""
         assert self.process.poll() is None, "a victim ended by itself"
-        self.process.kill()
+        # The clock is read first: a dying process may take this one's core for a while.
         killed_at = time.time()
+        self.process.kill()
         self.process.wait()
-        return killed_at, self.told()
+        events = self.told()
+        return max([killed_at, *(event[0] for event in events[-1:])]), events
 
     def told(self):
         return [json.loads(line) for line in self._told.read_bytes().splitlines()]
