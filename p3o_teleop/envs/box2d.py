@@ -51,6 +51,8 @@ class VariantCarRacing(CarRacing):
 
     car: Any
     road: Any
+    surf: Any
+    clock: Any
 
     def __init__(self, variant: VariantLike = "env1", render_mode: str | None = None) -> None:
         super().__init__(render_mode=render_mode)
@@ -106,8 +108,7 @@ class VariantCarRacing(CarRacing):
         return reward, terminated, truncated, info
 
     def _create_track(self) -> bool:
-        create: Any = super()._create_track
-        if not create():
+        if not super()._create_track():
             return False
         self.course = track_from(np.array(self.track))
         kerbs = {(255, 255, 255): self._palette[EVEN_KERB], (255, 0, 0): self._palette[ODD_KERB]}

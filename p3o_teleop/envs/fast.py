@@ -23,7 +23,7 @@ Info = dict[str, Any]
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": FPS}
 
 
-def _spaces() -> tuple[Box, Box]:
+def _spaces() -> tuple[Any, Any]:
     return Box(0, 255, FRAME_SHAPE, np.uint8), Box(LOW, HIGH)
 
 
@@ -101,7 +101,7 @@ class FastCarRacingVector(VectorEnv[Pixels, Actions, NDArray[Any]]):
         if len(seed) != self.num_envs:
             raise BadInputError(f"{len(seed)} seeds for {self.num_envs} cars; give one each")
         chosen = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        for car in np.flatnonzero(chosen):
+        for car in np.flatnonzero(chosen).tolist():
             self._start(car, seed[car], options)
         self._ended = ~chosen & (True if self._ended is None else self._ended)
         return self._simulator.observe(), {}
@@ -110,7 +110,7 @@ class FastCarRacingVector(VectorEnv[Pixels, Actions, NDArray[Any]]):
         if self._ended is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         rewards, terminated = self._simulator.step(actions)
-        for car in np.flatnonzero(self._ended):
+        for car in np.flatnonzero(self._ended).tolist():
             self._start(car)
             rewards[car], terminated[car] = 0.0, False
         truncated = self._simulator.cars["frame"] >= self._limit

@@ -97,7 +97,10 @@ def _veil(variant: Variant, width: int, height: int) -> tuple[NDArray[np.uint16]
 
 def _covered(start: float, length: float, pixels: int) -> NDArray[np.float64]:
     """How much of each pixel along one axis lies in the span."""
-    return np.diff(np.clip(np.arange(pixels + 1.0), start * pixels, (start + length) * pixels))
+    edges: NDArray[np.float64] = np.arange(pixels + 1.0).clip(
+        start * pixels, (start + length) * pixels
+    )
+    return edges[1:] - edges[:-1]
 
 
 @kernel

@@ -98,7 +98,7 @@ class Arena(Cars):
         ended = state["terminated"] | out_of_time | self.stalled_for(STALL_FRAMES)
         cut_short = ended & (out_of_time | (share_visited > 0.95))
         rewards -= MISTAKE_COST * (ended & ~cut_short)
-        for car in np.flatnonzero(ended):
+        for car in np.flatnonzero(ended).tolist():
             self._recent.append((state["score"][car], self._track_seeds[car]))
             self._start(car)
         columns = (REWARD_SCALE * rewards).astype(np.float32), ended, cut_short

@@ -32,7 +32,10 @@ class Budget:
             )
 
     def progress(self, stage: Stage, position: Position) -> float:
-        """How much of a stage is over, by whichever of its limits is nearest. 1 ends it."""
+        """How much of a stage is over, by whichever of its limits is nearest. 1 ends it.
+
+        Patience is one of them, so the learning rate falls while scores stop gaining.
+        """
         spent, before = position.spent, position.spent_before_stage
         next_update = stage.decisions_per_update * self._repeat * stage.drives_in_target
         last_frame = self.frames - self._frames_in_hand - next_update
@@ -41,6 +44,8 @@ class Budget:
             return 1.0
         return max(
             position.updates / max(stage.updates, 1),
+            (position.scores - position.last_gain)
+            / max(stage.patience or math.inf, position.scores / 2),
             (spent.frames - before.frames) / (last_frame + next_update + 1 - before.frames),
             (spent.seconds - before.seconds) / (last_second + 1e-9 - before.seconds),
         )

@@ -43,4 +43,4 @@ class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """Learn only from frames with one of these tags, or by one of these drivers."""
     device: Device = "auto"
     settings: dict[str, float] = {}
-    """Changes to the fields of the last stage, as `rate`, or of a kind of stage, as `Align.rate`."""
+    """Changes to the last stage, such as `rate`, or to a kind of stage, as `Align.rate`."""

@@ -1,6 +1,7 @@
 """From a store's episodes to what learners are shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ FRAME_LIMIT = 24_000
 """Beyond this many, demonstrations are thinned evenly, which bounds the trainer's memory."""
 NEAR_A_TILE = 10
 """Frames."""
+NO_DEMONSTRATIONS = Demonstrations(*torch.empty(3, 0))
+_FRAMES_AT_ONCE = 256
 
 Flags = NDArray[np.bool_]
 
@@ -41,31 +44,44 @@ def select(episodes: Iterable[Episode], only: tuple[str, ...]) -> list[Selection
     """The episodes with frames to learn from. Waiting on the start line teaches only to wait."""
     chosen = []
     for episode in episodes:
-        try:
-            episode.check()
-        except DamagedError as error:
-            say(f"{error}; training goes on without it")
-            continue
-        under_way = np.maximum.accumulate(episode.actions[:, GAS] > 0)
-        if (usable := episode.usable(only) & under_way).any():
-            chosen.append(Selection(episode, usable))
+        with _unless_damaged():
+            under_way = np.maximum.accumulate(episode.actions[:, GAS] > 0)
+            if (usable := episode.usable(only) & under_way).any():
+                chosen.append(Selection(episode, usable))
     return chosen
 
 
-def demonstrations_of(
+def read(
     chosen: list[Selection], config: PolicyConfig, device: torch.device
-) -> Demonstrations:
+) -> tuple[list[Selection], Demonstrations]:
+    """Those of the chosen that could be read, and their frames."""
     thinning = -(-sum(int(usable.sum()) for _, usable in chosen) // FRAME_LIMIT)
-    parts = []
+    whole, parts = [], []
     for episode, usable in chosen:
-        rows = np.flatnonzero(usable)[::thinning]
-        images = to_images(episode.array("observations")[rows], config)
-        actions = _decisions(episode.actions, usable, max(config.repeat // episode.stride, 1))
-        parts.append((images, torch.tensor(actions[rows]), torch.tensor(_on_road(episode)[rows])))
-    columns = [torch.cat(column).to(device) for column in zip(*parts, strict=True)]
-    if not columns[2].any():
-        columns[2][:] = True
-    return Demonstrations(*columns)
+        with _unless_damaged():
+            rows = np.flatnonzero(usable)[::thinning]
+            batches = np.array_split(rows, len(rows) // _FRAMES_AT_ONCE + 1)
+            frames = (
+                np.stack([episode.observation(row).copy() for row in batch]) for batch in batches
+            )
+            images = torch.cat([to_images(each, config) for each in frames])
+            actions = _decisions(episode.actions, usable, max(config.repeat // episode.stride, 1))
+            parts.append(
+                (images, torch.tensor(actions[rows]), torch.tensor(_on_road(episode)[rows]))
+            )
+            whole.append(Selection(episode, usable))
+    if not parts:
+        return [], NO_DEMONSTRATIONS
+    images, means, on_road = (torch.cat(column).to(device) for column in zip(*parts, strict=True))
+    return whole, Demonstrations(images, means, on_road | ~on_road.any())
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        say(f"{error}; training goes on without it")
 
 
 def _decisions(recorded: Actions, usable: Flags, frames: int) -> Actions:

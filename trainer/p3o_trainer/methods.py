@@ -52,15 +52,7 @@ _STEP_1 = (
 _PPO = Reinforce(name="PPO", trains="policy", updates=800, score_every=48)
 # Large batches learn most for each second, and small ones most for each frame.
 _LARGE_BATCHES = replace(_PPO, cars=64, steps=32, epochs=2, minibatch=256, updates=200)
-_CORRECT = replace(
-    _LARGE_BATCHES,
-    name="step 2",
-    trains="correction",
-    rate=3e-4,
-    updates=400,
-    score_every=8,
-    patience=3,
-)
+_CORRECT = replace(_PPO, name="step 2", trains="correction", rate=3e-4, score_every=24, patience=3)
 _IMITATE = Imitate(name="step 1", trains="prompt", updates=300)
 _REINFORCE = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
 _CLONE = Imitate(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
@@ -106,7 +98,7 @@ _FOR_FOREIGN_SOURCE = Method(
     agent=ForeignAgent,
     stages=(
         *_STEP_1[:2],
-        replace(_CORRECT, trains="prompt", rate=1e-3, cars=8, minibatch=64, updates=200),
+        replace(_CORRECT, trains="prompt", rate=1e-3, cars=16, minibatch=64, epochs=2),
     ),
 )
 

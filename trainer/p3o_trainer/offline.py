@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from p3o_datasets import Episode, open_store
 from p3o_teleop.console import progress_bar, say
-from p3o_teleop.errors import BadInputError
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.method_names import DEFAULT_METHOD
 from p3o_teleop.variants import Variant, VariantLike, load_variant
 from p3o_trainer.budget import Budget
@@ -31,7 +31,7 @@ class Result(Struct, frozen=True):
     run: Path
     seconds: float
     target_frames: int
-    selection_score: float | None
+    selection_score: float
     """The best policy's, on the fast engine. It chose that policy, so it flatters it."""
 
     def __fspath__(self) -> str:
@@ -61,7 +61,7 @@ def transfer(
     started = started or time.monotonic()
     if resume:
         run = Run.open(out)
-        config, target = run.config, run.variant
+        config, variant = run.config, run.variant
     else:
         config = _checked(
             method=method,
@@ -72,8 +72,9 @@ def transfer(
             device=device,
             settings=settings or {},
         )
-        target = load_variant(variant) if variant is not None else None
-    target, episodes = _episodes_in(store, target, config)
+    target, episodes = _episodes_in(
+        store, None if variant is None else load_variant(variant), config
+    )
     training = Training(run) if resume else Training.create(Path(out), target, config, source)
     return train(training, episodes, started)
 
@@ -118,6 +119,8 @@ def train(
                 bar.reset(task)
             label = f"{training.stage}, best score {training.best_score:.0f}"
             bar.update(task, description=label, completed=training.progress)
+    if training.best_score is None:
+        raise P3OError("no episode could be read; p3o data verify tells what is damaged")
     return Result(training.run.path, spent.seconds, spent.frames, training.best_score)
 
 

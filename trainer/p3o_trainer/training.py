@@ -17,13 +17,13 @@ from p3o_teleop.files import write_atomically
 from p3o_teleop.metrics import Metric
 from p3o_teleop.variants import Variant
 from p3o_trainer import checkpoint
-from p3o_trainer.algos.stage import Demonstrations, Learner, Stage
+from p3o_trainer.algos.stage import Learner, Stage
 from p3o_trainer.board import Board
 from p3o_trainer.budget import Budget
 from p3o_trainer.checkpoint import Position, Tensors
 from p3o_trainer.config import RunConfig
 from p3o_trainer.devices import choose_device
-from p3o_trainer.lessons import demonstrations_of, select
+from p3o_trainer.lessons import NO_DEMONSTRATIONS, read, select
 from p3o_trainer.methods import method_of
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.plugins import is_plugin
@@ -65,7 +65,7 @@ class Training:
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
         source = load_agent(run.source, run.config.source_code)
         self._worlds = Worlds(self.agent, run.variant, source, self.position.spent)
-        self._demonstrations = Demonstrations(*torch.empty(3, 0))
+        self._demonstrations = NO_DEMONSTRATIONS
         self._learner: Learner | None = None
         self._board = Board(run.path / "tensorboard")
         self._clock = self._saved_at = time.monotonic()
@@ -124,11 +124,12 @@ class Training:
             return
         self._clock = time.monotonic()
         run, position = self.run, self.position
-        chosen = select(episodes, run.config.only)
-        used, lessons = tuple(each.used for each in chosen), run.record.lessons
+        chosen, self._demonstrations = read(
+            select(episodes, run.config.only), self.agent.config, self.agent.device
+        )
         if not chosen:
-            self._demonstrations = Demonstrations(*torch.empty(3, 0))
             return
+        used, lessons = tuple(each.used for each in chosen), run.record.lessons
         if not lessons or set(used) != set(lessons[-1].episodes):
             self.budget.require_room(sum(each.frames for each in chosen))
             lessons = (*lessons, Lesson(len(run.metrics()), used))
@@ -141,7 +142,6 @@ class Training:
             position.lessons = len(lessons)
             if position.stage >= 0:
                 self._enter(0)
-        self._demonstrations = demonstrations_of(chosen, self.agent.config, self.agent.device)
         self._tick()
 
     def step(self) -> list[Metric]:
@@ -200,8 +200,7 @@ class Training:
             write_atomically(self.run.latest, snapshot, durable=False)
             scores = self._score() if is_due or is_over else None
             self._log(scores, sum(losses) / len(losses) if losses else None, rate)
-        patience = max(stage.patience or math.inf, position.scores / 2)
-        if is_over or position.scores - position.last_gain >= patience:
+        if is_over or (is_due and self.progress >= 1):
             self._enter(position.stage + 1)
 
     def _start(self, stage: Stage) -> Learner:

@@ -39,7 +39,7 @@ class Alignment(Learner):
         self.stage, self.repaint = stage, repaint
         repaint.stand_ins[:] = _nearest_shown(_overlaid(materials)[: repaint.rows])
         repaint.relative.fill_(stage.relative)
-        self.places = repaint.stand_ins.unique()
+        self.places = torch.unique(repaint.stand_ins)
 
         shown = materials.demonstrations
         on_road = shown.on_road.nonzero()[:, 0]

@@ -55,7 +55,7 @@ def forward_cycle_loss(
     """
     variance = codes.log_variance.exp()
     content = codes.content + variance.sqrt() * torch.randn_like(variance)
-    borrowed = codes.look.unflatten(0, (looks, -1)).roll(1, 1).flatten(0, 1)
+    borrowed = torch.unflatten(codes.look, 0, (looks, -1)).roll(1, 1).flatten(0, 1)
     divergence = 0.5 * (codes.content.square() + variance - 1 - codes.log_variance).sum()
     # The errors are in units of the whole range of levels, as the weight assumes.
     errors = [mse_loss(decode(content, look), scenes) / 4 for look in (codes.look, borrowed)]

@@ -76,6 +76,6 @@ class ForeignAgent(Agent):
         return to_levels(self._repainted(percepts)[:, -1])
 
     def _repainted(self, percepts: Percepts) -> Tensor:
-        frames = to_floats(percepts[0].unflatten(3, (-1, 3)).movedim(3, 1).contiguous())
+        frames = to_floats(torch.unflatten(percepts[0], 3, (-1, 3)).movedim(3, 1).contiguous())
         repainted: Tensor = self.prompt["repaint"](frames.flatten(0, 1))
         return repainted.view_as(frames)

@@ -83,7 +83,7 @@ class Repaint(nn.Module):
         if not self.fitted:
             return images
         scene = self.recolour(self.describe(images)).clamp(-1, 1)
-        return torch.cat([scene.unflatten(1, (self.rows, -1)), images[:, self.rows :]], 1)
+        return torch.cat([torch.unflatten(scene, 1, (self.rows, -1)), images[:, self.rows :]], 1)
 
 
 def _contrasts(colours: Tensor, rows: int) -> Tensor:
@@ -92,7 +92,7 @@ def _contrasts(colours: Tensor, rows: int) -> Tensor:
     This stays the same when the palette does not.
     """
     offsets = colours - colours[:, ::7].median(1, keepdim=True).values
-    scene = offsets.unflatten(1, (rows, -1))
+    scene = torch.unflatten(offsets, 1, (rows, -1))
     size = scene.shape[2]
     ahead = scene[:, size // 2 : size * 2 // 3, size * 3 // 8 : size * 5 // 8].mean((1, 2))
     along = (offsets @ normalize(ahead, dim=1)[:, :, None])[..., 0]

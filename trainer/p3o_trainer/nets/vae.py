@@ -51,7 +51,7 @@ class CodeDecoder(nn.Module):
 
     def forward(self, content: Tensor, look: Tensor) -> Tensor:
         patches: Tensor = self.maps(torch.cat([content, look], 1))
-        rows = patches.unflatten(3, (self.patch, -1)).transpose(2, 3)
+        rows = torch.unflatten(patches, 3, (self.patch, -1)).transpose(2, 3)
         return rows.reshape(len(content), 12 * self.patch, 12 * self.patch, 3)
 
 

@@ -1,0 +1,87 @@
+"""What scripted corrections add to one lap, for cloning and for the repaint prompt's step 1.
+
+In each round the agent drives a new track, and the scripted driver takes the wheel for a second
+whenever the car strays or stops. Only the scripted frames are imitated.
+
+    python benchmarks/transfer_corrections.py bc env6
+    python benchmarks/transfer_corrections.py p3o-repaint-step1 camouflage
+"""
+
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from p3o_datasets import Setup, make_episode
+from p3o_datasets.schema import DRIVER_KINDS
+from p3o_teleop import seeds
+from p3o_teleop.envs.box2d import VariantCarRacing
+from p3o_teleop.laps import nearest_tile
+from p3o_teleop.observation import EPISODE_FRAMES, FPS
+from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.variants import load_variant
+from p3o_trainer import evaluate, load_policy
+from p3o_trainer.config import RunConfig
+from p3o_trainer.experiments.laps import scripted_lap
+from p3o_trainer.statistics import summarise
+from p3o_trainer.threads import use_cores
+from p3o_trainer.training import Training
+
+SEEDS, ROUNDS, TRACKS = 3, 3, 20
+STRAYED = 4.0
+
+
+def corrected_episode(run, variant, track):
+    environment, policy = VariantCarRacing(variant), load_policy(run)
+    frames, rows, held_until = [environment.reset(seed=track)[0]], [], 0
+    for frame in range(EPISODE_FRAMES):
+        pose, action = environment.pose, policy(frames[-1])
+        in_trouble = nearest_tile(environment.course, pose)[1] > STRAYED or pose.speed < 5
+        if in_trouble and frame >= max(held_until, FPS):
+            held_until, scripted = frame + FPS, ScriptedDriver(track + frame)
+        if frame < held_until:
+            action = scripted.act(environment.course, pose)
+        seen, reward, terminated, _, _ = environment.step(action)
+        frames.append(seen)
+        rows.append((action, reward, "scripted" if frame < held_until else "agent"))
+        if terminated:
+            break
+    actions, rewards, drivers = zip(*rows, strict=True)
+    return make_episode(
+        Setup(variant=variant, seed=track, look_seed=track, driver="scripted"),
+        "kept",
+        observations=np.stack(frames),
+        actions=np.stack(actions),
+        rewards=np.array(rewards),
+        drivers=np.array([DRIVER_KINDS.index(driver) for driver in drivers], np.uint8),
+    )
+
+
+def score_after_corrections(method, variant, seed, run):
+    episodes = [scripted_lap(variant, seed, 0)]
+    with closing(Training.create(run, variant, RunConfig(method, seed=seed))) as training:
+        for lesson in range(ROUNDS + 1):
+            if lesson:
+                track = seeds.DRIVING[500_000 + ROUNDS * seed + lesson]
+                episodes.append(corrected_episode(run, variant, track))
+            training.teach(episodes)
+            while not training.done:
+                training.step()
+    corrected = sum(int(episode.usable().sum()) for episode in episodes[1:])
+    return evaluate(run, variant, TRACKS, cores=1).mean, corrected
+
+
+if __name__ == "__main__":
+    use_cores(1)
+    with tempfile.TemporaryDirectory() as folder:
+        method, variant = sys.argv[1], load_variant(sys.argv[2])
+        results = [
+            score_after_corrections(method, variant, seed, Path(folder, str(seed)))
+            for seed in range(SEEDS)
+        ]
+    scores = summarise(score for score, _ in results)
+    print(
+        f"{scores.mean:.0f} ± {scores.ci95:.0f} across seeds; (score, corrected frames): {results}"
+    )
