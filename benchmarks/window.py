@@ -33,6 +33,7 @@ from p3o_recorder.shell import Shell
 from p3o_recorder.stopping import Stop
 from p3o_recorder.window import Window
 from p3o_teleop.messages import State
+from p3o_teleop.observation import FPS
 from p3o_teleop.variants import load_variant
 from tests.commands import P3O, p3o_json
 from tests.recorder.desktop import Desktop, wait_until
@@ -82,10 +83,14 @@ def note_ticks(shell: Shell, outing: Outing, ticks: list[Tick]) -> None:
     def noting(screen: Cockpit) -> None:
         began = time.perf_counter()
         tick(screen)
+        if link.status.state is State.FINISHED and len(ticks) % FPS == 0:
+            link.restart()  # The trainer must be busy to the end.
         if outing.session.frames:
             by_key = outing.session.driver == "human"
             stage = link.status.stage if link.status.state is State.TRAINING else link.status.state
-            ticks.append(Tick(began, time.perf_counter(), by_key, stage, link.previews))
+            ticks.append(
+                Tick(began, time.perf_counter(), by_key, stage or "new run", link.previews)
+            )
 
     shell.tick = noting
 

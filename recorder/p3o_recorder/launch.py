@@ -24,7 +24,7 @@ from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.variants import Variant, load_variant
 
-COMPILING = "Compiling the simulator. This happens only once, and takes about 20 seconds."
+COMPILING = "Compiling the simulator. This happens only once."
 
 
 class DriveReport(Struct, frozen=True):

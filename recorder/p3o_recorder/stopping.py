@@ -18,7 +18,7 @@ class Stop:
     requested = False
 
     def __enter__(self) -> Self:
-        self._usual = {number: signal.signal(number, self._request) for number in _SIGNALS}
+        self._usual = {int(each): signal.signal(each, self._request) for each in _SIGNALS}
         return self
 
     def __exit__(self, *_: object) -> None:
