@@ -98,7 +98,7 @@ _FOR_FOREIGN_SOURCE = Method(
     agent=ForeignAgent,
     stages=(
         *_STEP_1[:2],
-        replace(_CORRECT, trains="prompt", rate=1e-3, cars=16, minibatch=64, epochs=2),
+        replace(_CORRECT, trains="prompt", rate=1e-3, cars=16, minibatch=16, epochs=1),
     ),
 )
 

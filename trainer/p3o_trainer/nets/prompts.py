@@ -76,8 +76,8 @@ class Repaint(nn.Module):
     def recolour(self, descriptions: Tensor) -> Tensor:
         # Standardising the few weights, and not the many pixels, gives the same in half the time.
         weight = self.hidden.weight / self.spread
-        hidden = linear(descriptions, weight, self.hidden.bias - weight @ self.mean)
-        return self.output.forward(hidden.relu_())
+        hidden = linear(descriptions.view(-1, 3), weight, self.hidden.bias - weight @ self.mean)
+        return self.output.forward(hidden.relu_()).view_as(descriptions)
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.fitted:
