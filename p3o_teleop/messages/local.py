@@ -30,13 +30,19 @@ def announced(address: Address) -> Iterator[None]:
 def running_trainer() -> Address | None:
     """The one that started last."""
     for notice in sorted(_notices().glob("*.address"), key=lambda each: -each.stat().st_mtime):
-        try:
-            with FileLock(notice.with_suffix(".lock"), blocking=False):
-                pass
-        except Timeout:
+        if is_locked(notice.with_suffix(".lock")):
             return Address.parse(notice.read_text())
         _remove(notice)
     return None
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live process holds this lock."""
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def _remove(notice: Path) -> None:

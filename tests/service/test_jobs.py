@@ -10,11 +10,14 @@ from msgspec import msgpack
 from benchmarks.faults.rig import VARIANT, lap
 from p3o_datasets import Labels, episode_to_bytes, open_store
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import Plan, wire
+from p3o_teleop.messages import Plan, State, wire
 from p3o_teleop.messages.keys import digest
 from p3o_teleop.variants import load_variant
+from p3o_trainer.config import RunConfig
+from p3o_trainer.service.exhibit import Exhibit
 from p3o_trainer.service.inbox import Inbox
 from p3o_trainer.service.jobs import Job, NotNowError, require_method
+from p3o_trainer.training import Training
 
 
 def pieces(data, count=1, labels_of=None):
@@ -93,6 +96,14 @@ def test_a_finished_or_failed_job_has_work_again_after_a_new_lap(tmp_path):
 def test_two_trainers_in_one_workspace_never_share_a_job(tmp_path):
     with closing(Job(tmp_path, "job", VARIANT)), pytest.raises(NotNowError, match="another"):
         Job(tmp_path, "job", VARIANT)
+
+
+def test_a_shown_run_is_training_just_while_something_has_it_open(tmp_path):
+    with closing(Training.create(tmp_path / "run", VARIANT, RunConfig())):
+        exhibit = Exhibit(tmp_path / "run")
+        assert exhibit.status(None).state is State.TRAINING
+    exhibit.tick()
+    assert exhibit.status(None).state is State.FINISHED
 
 
 def test_a_client_cannot_name_a_file_as_its_method():

@@ -127,24 +127,13 @@ class Link:
     def _finish_sending(self) -> None:
         self.sync_now()
         started, told = time.monotonic(), False
-        while self._still_sending():
+        while self._sender and self._sender.busy and self.status.state not in _ABSENT:
             if (waited := time.monotonic() - started) > self._trainer.farewell_seconds:
                 return
             if waited > 3 and not told:
                 console.say("sending laps to the trainer; Ctrl-C leaves them for next time")
                 told = True
             time.sleep(0.02)
-
-    def _still_sending(self) -> bool:
-        sender = self._sender
-        if (
-            sender is None
-            or not sender.is_alive()
-            or sender.settled_since is not None
-            or sender.trouble
-        ):
-            return False
-        return self.status.state not in _ABSENT
 
     def _command(self, request: Callable[[str], wire.Pause | wire.Restart]) -> None:
         if self._sender:

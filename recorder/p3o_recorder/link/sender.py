@@ -69,6 +69,12 @@ class Sender(threading.Thread):
         """Since when there has been nothing left to send."""
         return self._settled_at if self._nudges == self._nudges_served else None
 
+    @property
+    def busy(self) -> bool:
+        """Whether there is more to send, and the trainer has not turned it down."""
+        held_up = self.trouble not in (None, self._complaint)
+        return self.is_alive() and self.settled_since is None and not held_up
+
     def nudge(self) -> None:
         self._nudges += 1
         self._wake.set()

@@ -26,11 +26,10 @@ def serve(
 
     Args:
         workspace: The folder for runs, and for the trainer's copy of each job's episodes.
-        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0 for every network. It also prints a
-            line that lets another machine in. By default only this user, on 127.0.0.1:5730.
+        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. Also prints a pairing line.
+            Without it, the address is 127.0.0.1:5730.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
-        embedded: For `p3o drive` and `p3o watch`, which start it so: low priority, any free
-            port, no output, and it ends when its standard input does.
+        embedded: How `p3o drive` starts it: low priority, any port, and it ends with its input.
     """
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
@@ -55,7 +54,7 @@ def _serve(
     from p3o_trainer.service.server import Mailbox, Server
 
     workspace = _require_folder(workspace.expanduser().resolve())
-    source: Dispatcher | Exhibit | None = Exhibit(show.expanduser().resolve()) if show else None
+    programme: Dispatcher | Exhibit | None = Exhibit(show.expanduser().resolve()) if show else None
     address = reserve(address)
     stop = parent.gone if parent else threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -65,19 +64,19 @@ def _serve(
         display = stack.enter_context(closing(Display(quiet=parent is not None, trains=not show)))
         gate = stack.enter_context(closing(Gate(address, display)))
         mailbox = Mailbox()
-        if source is None:
-            source = Dispatcher(workspace, display, mailbox.post)
-            stack.callback(source.close)
+        if programme is None:
+            programme = Dispatcher(workspace, display, mailbox.post)
+            stack.callback(programme.close)
             stack.enter_context(announced(gate.address))
             if parent is None:
-                source.take_up_unfinished()
+                programme.take_up_unfinished()
         display.log(f"listening on {gate.address}, for {show or workspace}")
         if invite:
             gate.invite()
         if parent:
             parent.saves_on_exit = True
             parent.send(Listening(gate.address.port))
-        Server(gate, mailbox, source, display).serve(stop.is_set)
+        Server(gate, mailbox, programme, display).serve(stop.is_set)
         display.log("saving and stopping")
 
 

@@ -1,16 +1,14 @@
 """Takes the dispatcher's place when the service only shows a run that it does not train."""
 
-import time
+from contextlib import suppress
 from pathlib import Path
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.messages import State, Status, wire
+from p3o_teleop.messages.local import is_locked
 from p3o_trainer.runs import Run
 from p3o_trainer.service.jobs import Job
 from p3o_trainer.service.orders import Show
-
-LIVE_SECONDS = 5
-"""A run in training replaces its latest weights about once a second."""
 
 
 class Exhibit:
@@ -19,20 +17,21 @@ class Exhibit:
     def __init__(self, path: Path) -> None:
         self.jobs: dict[str, Job] = {}
         self._path, self._run = path, Run.open(path)
+        self._in_training = False
+        self.tick()
 
     def open(self, name: str, request: wire.Open) -> None:
         raise BadInputError("this trainer only shows a run; start it without --show")
 
     def tick(self) -> None:
-        pass
+        # A folder that cannot be written to cannot be locked either.
+        with suppress(OSError):
+            self._in_training = is_locked(self._path / ".lock")
 
     def status(self, name: str | None) -> Status:
-        state = State.TRAINING if self._live() else State.FINISHED
+        state = State.TRAINING if self._in_training else State.FINISHED
         stage = "".join(metric.stage for metric in self._run.metrics(-1))
         return Status(state, stage=stage, method=self._run.config.method, run=str(self._path))
 
     def show(self) -> Show:
-        return Show(str(self._path), latest=self._live())
-
-    def _live(self) -> bool:
-        return time.time() - self._run.latest.stat().st_mtime < LIVE_SECONDS
+        return Show(str(self._path), latest=self._in_training)

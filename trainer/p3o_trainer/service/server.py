@@ -48,10 +48,17 @@ class Mailbox:
 
 
 class Server:
+    """Its programme is what there is to watch: jobs to train, or one run to show."""
+
     def __init__(
-        self, gate: Gate, mailbox: Mailbox, source: Dispatcher | Exhibit, display: Display
+        self, gate: Gate, mailbox: Mailbox, programme: Dispatcher | Exhibit, display: Display
     ) -> None:
-        self._gate, self._mailbox, self._source, self._display = gate, mailbox, source, display
+        self._gate, self._mailbox, self._programme, self._display = (
+            gate,
+            mailbox,
+            programme,
+            display,
+        )
         self._audience = Audience(gate, mailbox.post, display)
         # Uploads are checked and synced to disk on this thread, however long they are.
         self._clerk = ThreadPoolExecutor(1)
@@ -77,10 +84,13 @@ class Server:
             self._audience.close()
 
     def _tick(self) -> None:
-        source = self._source
-        source.tick()
-        self._audience.tick(source.current.name if source.current else None, source.show())
-        jobs = [(job.record.variant.name, source.status(name)) for name, job in source.jobs.items()]
+        programme = self._programme
+        programme.tick()
+        self._audience.tick(programme.current.name if programme.current else None, programme.show())
+        jobs = [
+            (job.record.variant.name, programme.status(name))
+            for name, job in programme.jobs.items()
+        ]
         self._display.update(jobs, len(self._audience))
 
     def _reply(self, caller: Caller, answer: Callable[[], Message | None]) -> None:
@@ -105,11 +115,11 @@ class Server:
         match request:
             case wire.Watch():
                 self._audience.admit(caller, name)
-                return update(self._source.status(name), request)
+                return update(self._programme.status(name), request)
             case wire.Fetch():
-                return best_weights(self._source.status(name))
+                return best_weights(self._programme.status(name))
             case wire.Open():
-                self._source.open(str(name), request)
+                self._programme.open(str(name), request)
                 self._changed = True
                 return wire.Done()
         return self._serve_job(caller, str(name), request)
@@ -120,7 +130,7 @@ class Server:
         name: str,
         request: wire.Check | wire.Upload | wire.Pause | wire.Restart,
     ) -> Message | None:
-        if (job := self._source.jobs.get(name)) is None:
+        if (job := self._programme.jobs.get(name)) is None:
             return wire.Closed()
         job.seen()
         match request:
