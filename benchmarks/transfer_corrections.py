@@ -29,7 +29,7 @@ from p3o_trainer.statistics import summarise
 from p3o_trainer.threads import use_cores
 from p3o_trainer.training import Training
 
-SEEDS, ROUNDS, TRACKS = 3, 3, 20
+SEEDS, ROUNDS, TRACKS = 3, 3, 10
 STRAYED = 4.0
 
 

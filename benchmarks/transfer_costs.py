@@ -36,7 +36,7 @@ def pretrain(folder):
     for seed in range(5):
         run = folder / str(seed)
         _, seconds, _ = p3o("pretrain", "--out", run, "--seed", seed, "--seconds", 20)
-        result, _, _ = p3o("eval", run, "--tracks", 40)
+        result, _, _ = p3o("eval", run, "--tracks", 20)
         scores.append(result["mean"])
         print(f"seed {seed}: {result['mean']:.0f} ± {result['ci95']:.0f} after {seconds:.1f} s")
     print(f"median {median(scores):.0f}")

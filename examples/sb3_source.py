@@ -28,7 +28,7 @@ ACTIONS = torch.tensor([(steer, *pedal) for steer in (-1, -0.1, 0, 0.1, 1) for p
 
 def grey(frames: Tensor) -> Tensor:
     """(N, stack, 96, 96, 3) to (N, stack, 48, 48). It is in torch, so that gradients pass."""
-    return avg_pool2d(frames @ torch.tensor([0.299, 0.587, 0.114]), 2)
+    return avg_pool2d(frames @ frames.new_tensor([0.299, 0.587, 0.114]), 2)
 
 
 class Source(ForeignPolicy):

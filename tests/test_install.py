@@ -8,7 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+from p3o_datasets import open_store
 from p3o_teleop.cli import COMMANDS, main
 from tests.commands import p3o
 
@@ -30,6 +32,10 @@ def test_the_wheel_runs_the_demo_from_a_folder_with_spaces_and_accents(tmp_path)
     report = json.loads(result.stdout)
     assert report["score_before"] < 100 < 850 < report["score_after"]
     assert report["previews"] > 0
+    assert [episode.driver for episode in open_store(report["store"])] == ["scripted"]
+    with Image.open(report["gif"]) as gif, Image.open(report["curve"]) as curve:
+        assert gif.n_frames > 25
+        assert curve.size == (1280, 720)
     assert any(installed.rglob("*.nbi")), "it ran another copy of the simulator than the wheel's"
 
 

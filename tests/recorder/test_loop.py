@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from p3o_datasets import open_store
 from p3o_recorder.cockpit import View
 from p3o_recorder.link import open_link
 from p3o_recorder.session import HAND_BACK_FRAMES
 from p3o_teleop.messages import State
-from tests.commands import p3o_json
 from tests.recorder.desktop import wait_until
 
 
@@ -54,14 +52,3 @@ def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_teach(linked_ri
     assert np.flatnonzero(episode.usable()).tolist() == list(mine)
     assert episode.actions[60].tolist() == [1, 0, 0]
     assert episode.actions[:60].any()
-
-
-def test_the_demo_takes_a_failing_agent_to_one_that_laps(tmp_path):
-    report = p3o_json("demo", cwd=tmp_path)
-    assert report["score_before"] < 300
-    assert report["score_after"] > 850
-    assert report["previews"] > 0
-    assert [episode.info.driver for episode in open_store(report["store"])] == ["scripted"]
-    with Image.open(report["gif"]) as gif, Image.open(report["curve"]) as curve:
-        assert gif.n_frames > 25
-        assert curve.size == (1280, 720)

@@ -104,3 +104,11 @@ def test_a_policy_of_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "newer.safetensors").write_bytes(newer)
     with pytest.raises(BadInputError, match="has format 2"):
         load_policy(tmp_path / "newer.safetensors")
+
+
+def test_a_flipped_bit_in_a_policys_weights_is_noticed(tmp_path):
+    data = bytearray(SHIPPED_SOURCE.read_bytes())
+    data[-1000] ^= 1
+    (tmp_path / "flipped.safetensors").write_bytes(data)
+    with pytest.raises(BadInputError, match="checksum"):
+        load_policy(tmp_path / "flipped.safetensors")

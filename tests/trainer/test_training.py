@@ -15,6 +15,7 @@ from p3o_teleop.method_names import METHOD_NAMES
 from p3o_teleop.variants import BUILT_IN, Overlay, Variant
 from p3o_trainer import evaluate, load_policy, pretrain, transfer
 from p3o_trainer.config import PolicyConfig, RunConfig
+from p3o_trainer.devices import suited_to
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.methods import METHODS, PRETRAIN
 from p3o_trainer.nets.agent import Agent
@@ -176,3 +177,11 @@ def test_two_trainers_cannot_share_a_run(tmp_path):
         pytest.raises(BadInputError, match="being trained"),
     ):
         Training.resume(tmp_path / "run")
+
+
+def test_a_gpu_gets_larger_batches_only_where_frames_are_not_counted():
+    method, gpu = METHODS["p3o"], torch.device("cuda")
+    imitate, reinforce = suited_to(gpu, method, RunConfig()).stages
+    assert (imitate, reinforce.cars, reinforce.minibatch) == (method.stages[0], 128, 512)
+    assert suited_to(gpu, method, RunConfig(frames=100_000)) == method
+    assert suited_to(torch.device("cpu"), method, RunConfig()) == method

@@ -18,8 +18,8 @@ from p3o_trainer.algos.stage import Outcome
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.images import stack_onto, to_images
 
-OFF_ROAD_COST = 0.5
-"""For each frame with no wheel on the road."""
+OFF_ROAD_COST = 0.25
+"""For each wheel off the road on each frame. It keeps a margin from where tiles are missed."""
 MISTAKE_COST = 60.0
 """For each run of tiles missed, and for stalling, which would otherwise be a refuge from that."""
 STALL_FRAMES = 60
@@ -90,7 +90,7 @@ class Arena(Cars):
         rewards = self.drive(actions, self.config.repeat)
         self._spend(int(state["frame"].sum() - frames))
         rewards -= MISTAKE_COST * (state["skips"] - skips)
-        rewards -= OFF_ROAD_COST * self.config.repeat * ~state["on_road"].any(axis=1)
+        rewards -= OFF_ROAD_COST * self.config.repeat * (state["on_road"] == 0).sum(axis=1)
 
         # Nothing in the image shows that a lap is nearly over, so its end must not look like harm.
         share_visited = state["visited_count"] / state["tile_count"]

@@ -3,10 +3,15 @@
 import time
 
 import torch
+from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
-from p3o_trainer.config import Device, PolicyConfig
+from p3o_trainer.algos.ppo import Reinforce
+from p3o_trainer.config import Device, PolicyConfig, RunConfig
+from p3o_trainer.methods import Method
 from p3o_trainer.nets.agent import Agent
+
+_GPU_WIDTH = 4
 
 
 def choose_device(wanted: Device) -> torch.device:
@@ -16,6 +21,19 @@ def choose_device(wanted: Device) -> torch.device:
     if not candidates:
         raise BadInputError(f"torch finds no {wanted} device here; use --device auto")
     return torch.device(min(candidates, key=_seconds_on) if candidates[1:] else candidates[0])
+
+
+def suited_to(device: torch.device, method: Method, config: RunConfig) -> Method:
+    """A GPU takes no longer over larger batches, so PPO gets them where frames are not counted."""
+    if device.type == "cpu" or config.frames or config.settings:
+        return method
+    stages = (
+        replace(each, cars=_GPU_WIDTH * each.cars, minibatch=_GPU_WIDTH * each.minibatch)
+        if isinstance(each, Reinforce)
+        else each
+        for each in method.stages
+    )
+    return replace(method, stages=tuple(stages))
 
 
 def _seconds_on(device: str) -> float:

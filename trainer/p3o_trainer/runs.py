@@ -50,11 +50,6 @@ def require_format(data: bytes | str, newest: int, path: object) -> None:
         )
 
 
-def require_room(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise BadInputError(f"{path} exists already; choose another --out, or add --resume")
-
-
 class Run:
     def __init__(self, path: Path, record: Record) -> None:
         self.path, self.record = path, record

@@ -1,13 +1,11 @@
 """Takes a run through its method's stages, a slice at a time: scoring, logging and saving."""
 
-import hashlib
 import math
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-import torch
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
@@ -20,22 +18,19 @@ from p3o_trainer import checkpoint
 from p3o_trainer.algos.stage import Learner, Stage
 from p3o_trainer.board import Board
 from p3o_trainer.budget import Budget
-from p3o_trainer.checkpoint import Position, Tensors
+from p3o_trainer.checkpoint import Tensors
 from p3o_trainer.config import RunConfig
-from p3o_trainer.devices import choose_device
+from p3o_trainer.devices import choose_device, suited_to
 from p3o_trainer.lessons import NO_DEMONSTRATIONS, read, select
 from p3o_trainer.methods import method_of
-from p3o_trainer.nets.agent import Agent
-from p3o_trainer.plugins import is_plugin
+from p3o_trainer.new_runs import create_run
 from p3o_trainer.policy_files import (
     PolicyLike,
-    decode_policy,
     encode_policy,
     load_agent,
-    read_policy,
     unpack,
 )
-from p3o_trainer.runs import Lesson, Record, Run, require_room
+from p3o_trainer.runs import Lesson, Run
 from p3o_trainer.statistics import Scores, summarise
 from p3o_trainer.worlds import Worlds
 
@@ -47,15 +42,16 @@ LEAST_GAIN = 2.0
 
 class Training:
     def __init__(self, run: Run) -> None:
-        self.run, self.method = run, method_of(run.config)
-        self._lock = FileLock(run.path / ".lock", timeout=0, thread_local=False)
+        device = choose_device(run.config.device)
+        self.run, self.method = run, suited_to(device, method_of(run.config), run.config)
+        self._lock = FileLock(run.path / ".lock", timeout=1, thread_local=False)
         try:
             self._lock.acquire()
         except Timeout:
             raise BadInputError(f"{run.path} is being trained; stop that trainer first") from None
         self.agent, best = load_agent(run.best, run.config.source_code)
         self.best_score = best.score
-        self.agent.to(choose_device(run.config.device))
+        self.agent.to(device)
         self._restored: Tensors
         self.position, self._restored = checkpoint.load_checkpoint(run.checkpoint, self.agent)
         for logged in run.metrics()[-1:]:  # what was spent after the checkpoint stays spent
@@ -74,27 +70,7 @@ class Training:
     def create(
         cls, path: Path, variant: Variant, config: RunConfig, source: PolicyLike | bytes = "source"
     ) -> Self:
-        require_room(path)
-        if is_plugin(source):
-            config = replace(config, source_code=str(source))
-        method = method_of(config)
-        choose_device(config.device)
-        data = source if isinstance(source, bytes) else read_policy(source)
-        frozen = decode_policy(data, source, config.source_code).agent
-        if frozen.kind != Agent.kind and not config.source_code:
-            raise BadInputError(f"{source!s} has a prompt; a source comes from p3o pretrain")
-        torch.manual_seed(config.seed)
-        agent = method.agent.around(frozen) if method.from_source else method.agent(frozen.config)
-
-        digest = hashlib.sha256(data).hexdigest()
-        run = Run(path, Record(variant=variant, config=config, source_sha256=digest))
-        path.mkdir(parents=True, exist_ok=True)
-        write_atomically(run.source, data)
-        for file in (run.best, run.latest):
-            write_atomically(file, encode_policy(agent, variant))
-        checkpoint.save_checkpoint(run.checkpoint, Position(), agent, None)
-        run.write(run.record)
-        return cls(run)
+        return cls(create_run(path, variant, config, source))
 
     @classmethod
     def resume(cls, path: Path) -> Self:
@@ -162,6 +138,7 @@ class Training:
         return self.run.metrics(logged)
 
     def save(self) -> None:
+        # Until a resumed stage starts, only the old checkpoint has its optimiser.
         if self.agent.is_finite() and not (self._restored and self.position.updates):
             checkpoint.save_checkpoint(
                 self.run.checkpoint, self.position, self.agent, self._learner
@@ -225,10 +202,8 @@ class Training:
 
     def _score(self) -> Scores:
         self._tick()
-        scores, position = (
-            summarise(self._worlds.score(self.budget.tracks, self.method.scores_in_source)),
-            self.position,
-        )
+        position = self.position
+        scores = summarise(self._worlds.score(self.budget.tracks, self.method.scores_in_source))
         self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._tick())
         position.scores, position.updates_scored = position.scores + 1, position.updates
         gain = math.inf if self.best_score is None else scores.mean - self.best_score

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.files import write_atomically
 from p3o_teleop.messages import keys
+from p3o_teleop.toml_files import read_toml
 
 Role = Literal["left", "right", "gas", "brake", "confirm", "menu"]
 Readings = dict[str, float]
@@ -57,8 +58,8 @@ def profile_path(guid: str) -> Path:
 
 def load_profile(path: Path) -> Profile:
     try:
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Profile)
-    except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
+        return msgspec.convert(read_toml(path), Profile)
+    except (ValueError, OSError) as error:
         raise BadInputError(f"{path}: {error}; mend the file, or delete it") from None
 
 

@@ -7,16 +7,13 @@ from pygame import FRect
 
 from p3o_recorder import theme
 from p3o_recorder.canvas import Canvas
-from p3o_recorder.reel import Shot, track_of
 from p3o_recorder.theme import GAP
 from p3o_recorder.views.chrome import BODY
-from p3o_teleop.observation import SCENE_HEIGHT, ZOOM_IN_FRAMES, Pixels
-from p3o_teleop.pose import Pose
-from p3o_teleop.sim.scene import Scene
+from p3o_teleop.observation import SCENE_HEIGHT, Pixels
+from p3o_teleop.sim.scene import sample_frame
 from p3o_teleop.variants import Variant
 
 COLUMNS, ROWS = 5, 3
-_TRACK_SEED, _TILE = 1_000_000, 20
 _NOTES = {
     "env0": "the source",
     "env1": "stock CarRacing",
@@ -43,10 +40,8 @@ def card(index: int) -> FRect:
 @lru_cache(maxsize=COLUMNS * ROWS)
 def _thumbnail(variant: Variant, width: int, height: int) -> Pixels:
     """The rows of a frame that lie just above its dashboard."""
-    track, full_height = track_of(_TRACK_SEED), width * 4 // 5
-    x, y = track.centres[_TILE]
-    pose = Pose(x, y, track.headings[_TILE], 0, 0, 0, 0, 0, 0, 0, 0)
-    image = Shot(_TRACK_SEED, 0, ZOOM_IN_FRAMES, pose).draw(Scene(variant, (width, full_height)))
+    full_height = width * 4 // 5
+    image = sample_frame(variant, (width, full_height))
     return image[: int(full_height * SCENE_HEIGHT)][-height:]
 
 
