@@ -169,6 +169,8 @@ def test_a_look_that_hides_the_road_fails(tmp_path):
     create_store(tmp_path / "laps").add(scripted_lap(hidden, 0, 0, "quarter"))
     with pytest.raises(P3OError, match="training failed"):
         transfer(tmp_path / "laps", tmp_path / "run", frames=10_000)
+    with pytest.raises(P3OError, match="training failed"):
+        transfer(tmp_path / "laps", tmp_path / "run", resume=True)
 
 
 def test_two_trainers_cannot_share_a_run(tmp_path):

@@ -1,6 +1,8 @@
 """A policy on disk: safetensors, with all that it takes to rebuild the agent in the metadata."""
 
 import os
+import zlib
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,19 +51,32 @@ class _Outline(Struct):
     metadata: dict[str, str] = msgspec.field(name="__metadata__")
 
 
+class _Checked(Struct):
+    crc32: int
+
+
 def pack(tensors: dict[str, Tensor], header: Struct) -> bytes:
     plain = {
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    return safetensors.torch.save(plain, {"p3o": msgspec.json.encode(header).decode()})
+    text = msgspec.json.encode(msgspec.to_builtins(header) | {"crc32": _checksum(plain)}).decode()
+    return safetensors.torch.save(plain, {"p3o": text})
 
 
 def unpack(data: bytes) -> tuple[dict[str, Tensor], str]:
     """The tensors, and the header as JSON."""
     tensors = safetensors.torch.load(data)
     outline = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")], type=_Outline)
-    return tensors, outline.metadata["p3o"]
+    text = outline.metadata["p3o"]
+    if msgspec.json.decode(text, type=_Checked).crc32 != _checksum(tensors):
+        raise SafetensorError("its weights do not match their checksum")
+    return tensors, text
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    rows = (tensors[name].reshape(-1).view(torch.uint8).numpy() for name in sorted(tensors))
+    return reduce(lambda crc, row: zlib.crc32(row.data, crc), rows, 0)
 
 
 def encode_policy(agent: Agent, variant: Variant, score: float | None = None) -> bytes:

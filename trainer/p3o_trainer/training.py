@@ -119,6 +119,7 @@ class Training:
             if position.stage >= 0:
                 self._enter(0)
         self._tick()
+        self._require_success()
 
     def step(self) -> list[Metric]:
         """Work for under a second or so, and return what was logged."""
@@ -133,8 +134,7 @@ class Training:
         if self.done or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
             self.save()
         self._tick()
-        if self.done:
-            self._require_success()
+        self._require_success()
         return self.run.metrics(logged)
 
     def save(self) -> None:
@@ -239,7 +239,7 @@ class Training:
         return self._clock - last
 
     def _require_success(self) -> None:
-        if self.best_score is not None and self.best_score < self.method.fails_below:
+        if self.done and self.best_score is not None and self.best_score < self.method.fails_below:
             limited = self.run.config.seconds or self.run.config.frames
             raise TooLowError(
                 f"training failed: the best score in {self.run.variant.name} is "

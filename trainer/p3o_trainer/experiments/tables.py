@@ -24,7 +24,7 @@ def arrange(results: list[Result]) -> Rows:
     rows: Rows = {}
     for result in results:
         values = {name: getattr(result.cell, name) for name in varying}
-        values |= values.pop("settings", {})
+        values |= {key: f"{value:g}" for key, value in values.pop("settings", {}).items()}
         label = ", ".join([result.cell.method, *(f"{key} {text}" for key, text in values.items())])
         rows.setdefault(label, {}).setdefault(result.cell.variant, []).append(result.outcome)
     return rows
