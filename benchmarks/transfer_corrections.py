@@ -26,7 +26,7 @@ from p3o_trainer import evaluate, load_policy
 from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.statistics import summarise
-from p3o_trainer.threads import use_cores
+from p3o_trainer.threads import use_threads
 from p3o_trainer.training import Training
 
 SEEDS, ROUNDS, TRACKS = 3, 3, 10
@@ -74,7 +74,7 @@ def score_after_corrections(method, variant, seed, run):
 
 
 if __name__ == "__main__":
-    use_cores(1)
+    use_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         method, variant = sys.argv[1], load_variant(sys.argv[2])
         results = [

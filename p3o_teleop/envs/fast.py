@@ -109,17 +109,16 @@ class FastCarRacingVector(VectorEnv[Pixels, Actions, NDArray[Any]]):
     def step(self, actions: Actions) -> tuple[Pixels, Rewards, Flags, Flags, Info]:
         if self._ended is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        rewards, terminated = self._simulator.step(actions)
         for car in np.flatnonzero(self._ended).tolist():
             self._start(car)
-            rewards[car], terminated[car] = 0.0, False
+        frames, rewards, terminated = self._simulator.step_and_observe(actions, ~self._ended)
         truncated = self._simulator.cars["frame"] >= self._limit
         self._ended = terminated | truncated
         info: Info = {}
         if terminated.any():
             finished = _laps_finished(self._simulator)
             info = {"lap_finished": finished, "_lap_finished": terminated.copy()}
-        return self._simulator.observe(), rewards, terminated, truncated, info
+        return frames, rewards, terminated, truncated, info
 
     def render(self) -> Any:
         return tuple(self._simulator.observe()) if self.render_mode else None

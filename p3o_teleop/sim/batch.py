@@ -1,5 +1,6 @@
 """Many cars, each on its own track, stepped and drawn together."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from p3o_teleop.variants.look import Palette, palette_of
 
 Rewards = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+Counts = NDArray[np.int64]
 
 _LEAST_CARS_A_THREAD = 8
 
@@ -70,20 +72,25 @@ class Simulator:
 
     def step(self, actions: Actions, frames: int = 1) -> tuple[Rewards, Flags]:
         """Hold the actions for some frames; the rewards summed, and which cars have terminated."""
-        actions = as_actions(actions, (len(self.cars), 3))
-        rewards = np.zeros(len(self.cars))
-        _advance(self._fleet, actions, frames, rewards)
+        count = len(self.cars)
+        actions, rewards = as_actions(actions, (count, 3)), np.zeros(count)
+        _advance(self._fleet, actions, np.full(count, frames), rewards, 0, count)
         return rewards, self.cars["terminated"].copy()
 
     def observe(self, palettes: Palette | None = None) -> Pixels:
         """Every car's frame, in its episode's colours unless others are given."""
         images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
-        shared = images, self._fleet, self.palettes if palettes is None else palettes
-        others = [self._pool.submit(_draw, *shared, *part) for part in self._parts[1:]]
-        _draw(*shared, *self._parts[0])
-        for other in others:
-            other.result()
+        self._share(_draw, images, self._fleet, self.palettes if palettes is None else palettes)
         return images
+
+    def step_and_observe(self, actions: Actions, moving: Flags) -> tuple[Pixels, Rewards, Flags]:
+        """One frame for the cars that are `moving`. Each thread both moves and draws its cars."""
+        count = len(self.cars)
+        actions, rewards = as_actions(actions, (count, 3)), np.zeros(count)
+        images = np.empty((count, *FRAME_SHAPE), np.uint8)
+        frames = moving.astype(np.int64)
+        self._share(_advance_and_draw, actions, frames, rewards, images, self._fleet, self.palettes)
+        return images, rewards, self.cars["terminated"].copy()
 
     def observe_in(self, variant: Variant) -> Pixels:
         """The same frames in another look."""
@@ -94,6 +101,12 @@ class Simulator:
 
     def pose(self, car: int) -> Pose:
         return _pose(self._fleet, int(car))
+
+    def _share(self, work: Callable[..., None], *shared: object) -> None:
+        others = [self._pool.submit(work, *shared, *part) for part in self._parts[1:]]
+        work(*shared, *self._parts[0])
+        for other in others:
+            other.result()
 
 
 @kernel
@@ -113,10 +126,12 @@ def _pose(fleet: Fleet, i: int) -> Pose:
 
 
 @kernel
-def _advance(fleet: Fleet, actions: Actions, frames: int, rewards: Rewards) -> None:
-    for i in range(len(actions)):
+def _advance(
+    fleet: Fleet, actions: Actions, frames: Counts, rewards: Rewards, first: int, stop: int
+) -> None:
+    for i in range(first, stop):
         car, road = fleet.cars[i], _road(fleet, i)
-        for _ in range(frames):
+        for _ in range(frames[i]):
             if not car.terminated:
                 rewards[i] += advance(car, road, actions[i])
 
@@ -128,3 +143,19 @@ def _draw(
     for i in range(first, stop):
         car, road, look_seed = fleet.cars[i], _road(fleet, i), fleet.look_seeds[i]
         draw_frame(images[i], studio, road, pose_of(car), palettes[i], car.frame, look_seed)
+
+
+@kernel
+def _advance_and_draw(
+    actions: Actions,
+    frames: Counts,
+    rewards: Rewards,
+    images: Pixels,
+    fleet: Fleet,
+    palettes: Palette,
+    studio: Studio,
+    first: int,
+    stop: int,
+) -> None:
+    _advance(fleet, actions, frames, rewards, first, stop)
+    _draw(images, fleet, palettes, studio, first, stop)

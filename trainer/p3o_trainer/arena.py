@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from p3o_teleop import seeds
+from p3o_teleop.cores import usable_cores
 from p3o_teleop.observation import EPISODE_FRAMES
 from p3o_teleop.sim.batch import Simulator
 from p3o_teleop.sim.physics import FRAME_COST
@@ -33,7 +34,7 @@ class Cars:
     """A simulator that an agent can look at."""
 
     def __init__(self, variant: Variant, agent: Agent, count: int) -> None:
-        threads = torch.get_num_threads() if agent.device.type != "cpu" else 1
+        threads = usable_cores() if agent.device.type != "cpu" else 1
         self.config, self.device = agent.config, agent.device
         self.simulator = Simulator(
             variant, count, threads=threads, show_score=self.config.sees_score

@@ -140,7 +140,6 @@ def evaluate(
         source: The FILE.py:NAME that the run was given, if its source was trained elsewhere.
         json: Write the result as JSON.
     """
-    _launch()
     from p3o_trainer import evaluation
 
     with redirect_stdout(sys.stderr):
@@ -155,12 +154,8 @@ def evaluate(
 
 
 def _launch() -> float:
-    """Load torch, and return when the process began: until now it has only computed."""
-    started = time.monotonic() - time.thread_time()
-    from p3o_trainer.threads import use_cores
-
-    use_cores()
-    return started
+    """When the process began: until now it has only computed."""
+    return time.monotonic() - time.thread_time()
 
 
 def _report(result: "Result", *, json: bool) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 import msgspec
-import torch
 from msgspec import Struct
 
 from p3o_teleop import seeds
@@ -26,6 +25,7 @@ from p3o_trainer.driver import Driver, load_policy
 from p3o_trainer.plugins import is_plugin, load_plugin
 from p3o_trainer.policy_files import AGENTS, PolicyLike, encode_policy
 from p3o_trainer.statistics import Scores, summarise
+from p3o_trainer.threads import at_most_threads, use_threads
 
 Engine = Literal["gymnasium", "fast"]
 TRACK_LIMIT = 100_000
@@ -81,7 +81,7 @@ def evaluate(
         processes = 1
 
     scores: dict[int, float] = {}
-    with ExitStack() as stack:
+    with at_most_threads(1), ExitStack() as stack:
         bar = stack.enter_context(progress_bar(show=show_progress))
         task = bar.add_task(f"driving in {look.name}", total=tracks)
 
@@ -148,27 +148,23 @@ def _drive(policy: Policy, share: Share) -> Iterator[tuple[int, float]]:
     environment = (VariantCarRacing if share.engine == "gymnasium" else FastCarRacing)(
         share.variant
     )
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        for seed in share.tracks:
-            frame, _ = environment.reset(seed=seed)
-            policy.reset()
-            score = 0.0
-            for _ in range(EPISODE_FRAMES):
-                reward, terminated = environment.advance(policy(frame))
-                score += reward
-                if terminated:
-                    break
-                if not isinstance(policy, Driver) or policy.looks:
-                    frame = environment.observe()
-            yield seed, score
-    finally:
-        torch.set_num_threads(threads)
+    for seed in share.tracks:
+        frame, _ = environment.reset(seed=seed)
+        policy.reset()
+        score = 0.0
+        for _ in range(EPISODE_FRAMES):
+            reward, terminated = environment.advance(policy(frame))
+            score += reward
+            if terminated:
+                break
+            if not isinstance(policy, Driver) or policy.looks:
+                frame = environment.observe()
+        yield seed, score
 
 
 if __name__ == "__main__":
     given, results = msgspec.json.decode(sys.stdin.buffer.read(), type=Share), os.dup(1)
+    use_threads(1)
     os.dup2(2, 1)  # whatever a user's policy prints stays out of the results
     for result in _drive(_load(given.policy, given.source), given):
         os.write(results, msgspec.json.encode(result) + b"\n")

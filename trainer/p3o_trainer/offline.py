@@ -22,6 +22,7 @@ from p3o_trainer.methods import PRETRAIN, method_of
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.policy_files import PolicyLike, encode_policy
 from p3o_trainer.runs import Run
+from p3o_trainer.threads import at_most_threads
 from p3o_trainer.training import Training
 
 PathLike = str | os.PathLike[str]
@@ -109,7 +110,7 @@ def train(
 ) -> Result:
     spent = training.position.spent
     spent.seconds += time.monotonic() - started
-    with closing(training), progress_bar(show=show_progress) as bar:
+    with closing(training), at_most_threads(), progress_bar(show=show_progress) as bar:
         training.teach(episodes)
         task = bar.add_task("", total=1)
         while not training.done:

@@ -1,13 +1,24 @@
-"""Where torch computes."""
+"""How many threads torch computes on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from p3o_teleop.cores import usable_cores
-
-MOST_THREADS = 8
-"""The networks are too small to keep more busy."""
+from p3o_teleop.cores import training_threads
 
 
-def use_cores(cores: int | None = None) -> None:
-    """`None` means the cores that this process may use."""
-    torch.set_num_threads(min(cores or usable_cores(), MOST_THREADS))
+def use_threads(count: int | None = None) -> None:
+    """For the rest of a process that is ours. `None` means as many as training should have."""
+    torch.set_num_threads(count or training_threads())
+
+
+@contextmanager
+def at_most_threads(count: int | None = None) -> Iterator[None]:
+    """The same for a while, in a process that may be the user's."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, count or training_threads()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

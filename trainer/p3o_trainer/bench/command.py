@@ -19,9 +19,7 @@ def bench(
         json: Write the rows as JSON.
     """
     from p3o_trainer.bench import launches, learners, simulators
-    from p3o_trainer.threads import use_cores
 
-    use_cores()
     for peer in ("envpool", "stable_baselines3"):
         if not find_spec(peer):
             console.say(f'{peer} is left out; to add it, pip install ".[bench]"')

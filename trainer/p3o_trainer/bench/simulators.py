@@ -38,8 +38,9 @@ def measure() -> Iterator[Row]:
     }
     yield from (row.beside(ours) for row in sizes.values())
     if (cores := usable_cores()) > 1:
-        name = f"fast, 256 cars, {cores} threads"
-        yield _row(name, _fast(256, threads=cores), 256, 600, ZOOM_IN_FRAMES).beside(sizes[256])
+        for cars in (256, 4096):
+            name, many = f"fast, {cars:,} cars, {cores} threads", _fast(cars, threads=cores)
+            yield _row(name, many, cars, 160_000 // cars, ZOOM_IN_FRAMES).beside(sizes[cars])
     looks = [_row(f"fast, slowest look: {name}", _fast(32, name), 32) for name in BUILT_IN]
     yield min(looks, key=lambda row: row.value).beside(ours)
 

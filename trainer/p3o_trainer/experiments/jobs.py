@@ -21,7 +21,7 @@ from p3o_trainer.experiments.laps import Driving, scripted_lap
 from p3o_trainer.experiments.results import Outcome, Point
 from p3o_trainer.offline import train
 from p3o_trainer.runs import Run
-from p3o_trainer.threads import use_cores
+from p3o_trainer.threads import use_threads
 from p3o_trainer.training import Training
 
 _ONE_AT_A_TIME = threading.Lock()
@@ -64,7 +64,7 @@ def work(request: bytes) -> bytes:
 
 
 def _work(job: Job, folder: Path) -> list[Outcome]:
-    use_cores(1)
+    use_threads(1)
     started, config, path = time.monotonic(), job.config, folder / "run"
     if job.method_code is not None:
         (folder / "method.py").write_bytes(job.method_code)

@@ -13,9 +13,9 @@ def main() -> None:
     parent = Parent(Weights | Frame)
     from p3o_trainer.driver import Driver, driver_from_bytes
     from p3o_trainer.service.sight import sight_of
-    from p3o_trainer.threads import use_cores
+    from p3o_trainer.threads import use_threads
 
-    use_cores(1)
+    use_threads(1)
     driver: Driver | None = None
     while True:
         for message in parent.receive(wait=True):

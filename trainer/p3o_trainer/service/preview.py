@@ -15,9 +15,9 @@ CATCH_UP_SECONDS = 0.2
 def main() -> None:
     parent = Parent(Show)
     from p3o_trainer.service.race import Race
-    from p3o_trainer.threads import use_cores
+    from p3o_trainer.threads import use_threads
 
-    use_cores(1)
+    use_threads(1)
     show, race, due = Show(), None, 0.0
     while True:
         show = [show, *parent.receive(wait=not show.run)][-1]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from filelock import BaseFileLock, FileLock
 from msgspec.structs import asdict
 
-from p3o_teleop.cores import usable_cores
 from p3o_teleop.errors import P3OError
 from p3o_teleop.files import rename
 from p3o_teleop.messages.children import Parent
@@ -92,10 +91,10 @@ def warm_up() -> None:
     import p3o_trainer.training  # noqa: F401
     from p3o_teleop.sim.batch import Simulator
     from p3o_teleop.variants import BUILT_IN
-    from p3o_trainer.threads import use_cores
+    from p3o_trainer.threads import use_threads
 
     # Leave a core to the previews and a window. A thread that lost its core would stall the rest.
-    use_cores(max(usable_cores() - 1, 1))
+    use_threads()
     simulator = Simulator(BUILT_IN["env0"], 1)
     simulator.start(0, 0, 0)
     simulator.step(np.zeros((1, 3), np.float32))
