@@ -24,6 +24,7 @@ from p3o_teleop.actions import as_actions
 from p3o_teleop.envs.seeding import look_seed_for
 from p3o_teleop.observation import SCENE_HEIGHT, SIZE, Pixels
 from p3o_teleop.pose import Pose
+from p3o_teleop.sim.dashboard import score_font
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import track_from
 from p3o_teleop.variants import VariantLike, load_variant
@@ -58,8 +59,6 @@ class VariantCarRacing(CarRacing):
         super().__init__(render_mode=render_mode)
         self.variant = load_variant(variant)
         EzPickle.__init__(self, self.variant, render_mode)
-        pygame.font.init()
-        self._font = pygame.font.Font(pygame.font.get_default_font(), 42)
         self._upside_down, self._upright = (pygame.Surface((WINDOW_W, WINDOW_H)) for _ in range(2))
         self._scenes: dict[tuple[int, int], Scene] = {}
         self.look_seed = self.frame = 0
@@ -79,6 +78,12 @@ class VariantCarRacing(CarRacing):
         reward, terminated, _, info = self._step_unseen(action)
         self.state = self.observe()
         return self.state, reward, terminated, False, info
+
+    def close(self) -> None:
+        """Gymnasium's would shut all of pygame down, and the program's fonts with it."""
+        if self.screen:
+            pygame.display.quit()
+            self.screen = None
 
     def advance(self, action: ArrayLike) -> tuple[float, bool]:
         """Step without drawing; the reward, and whether the episode has terminated."""
@@ -108,7 +113,7 @@ class VariantCarRacing(CarRacing):
         return reward, terminated, truncated, info
 
     def _create_track(self) -> bool:
-        if not super()._create_track():
+        if not super()._create_track():  # type: ignore[no-untyped-call]
             return False
         self.course = track_from(np.array(self.track))
         kerbs = {(255, 255, 255): self._palette[EVEN_KERB], (255, 0, 0): self._palette[ODD_KERB]}
@@ -138,7 +143,9 @@ class VariantCarRacing(CarRacing):
         return None
 
     def render(self) -> Any:
-        return self.observe() if self.render_mode == "state_pixels" else super().render()
+        if self.render_mode == "state_pixels":
+            return self.observe()
+        return super().render()  # type: ignore[no-untyped-call]
 
     def _picture(self, width: int, height: int) -> Pixels:
         self._draw_screen()
@@ -175,7 +182,7 @@ class VariantCarRacing(CarRacing):
         self.surf = self._upright  # copying into it is faster than `transform.flip`
         pygame.surfarray.pixels2d(self.surf).T[:] = pygame.surfarray.pixels2d(surface).T[::-1]
         self._render_indicators(WINDOW_W, WINDOW_H)
-        score = self._font.render(f"{self._shown_score:04.0f}", True, "white", "black")
+        score = score_font().render(f"{self._shown_score:04.0f}", True, "white", "black")
         self.surf.blit(score, score.get_rect(center=(60, WINDOW_H * 37.5 / 40)))
 
     def _draw_polygons(self, zoom: float, shift: tuple[float, float], angle: float) -> None:

@@ -1,8 +1,9 @@
 """Draws the dashboard: the score, speed, wheel speeds, steering and spin."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
+import pygame
 from numpy.typing import NDArray
 
 from p3o_teleop.jit import kernel
@@ -21,17 +22,20 @@ _FULL = 255 - SCALING_LOSS
 _GRID = 40  # the gauges are laid out on a grid of this many cells each way
 
 
+@cache
+def score_font() -> pygame.font.Font:
+    pygame.font.init()
+    pygame.register_quit(score_font.cache_clear)  # closing another CarRacing may quit pygame
+    return pygame.font.Font(pygame.font.get_default_font(), 42)
+
+
 @lru_cache(maxsize=8)
 def digits_of(width: int, height: int) -> Digits:
-    import pygame
-
-    pygame.font.init()
-    font = pygame.font.Font(pygame.font.get_default_font(), 42)
     size = max(width // 8, 1), height - round(height * SCENE_HEIGHT)
     digits = np.zeros((4, len(_GLYPHS), size[1], size[0]), np.uint8)
     for place, glyph in np.ndindex(digits.shape[:2]):
         corner = pygame.Surface((SCREEN_WIDTH // 8, SCREEN_HEIGHT // 8))
-        text = font.render(_GLYPHS[glyph], True, "white")
+        text = score_font().render(_GLYPHS[glyph], True, "white")
         corner.blit(text, text.get_rect(center=(25 + 23.5 * place, 50)))
         scaled = pygame.transform.smoothscale(corner, size)
         digits[place, glyph] = pygame.surfarray.array_red(scaled).T

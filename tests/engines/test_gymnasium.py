@@ -1,5 +1,8 @@
 """The environments as Gymnasium's users meet them."""
 
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -76,3 +79,14 @@ def test_standard_wrappers_work():
         frames, _, _, _, info = vector.step(vector.action_space.sample())
     assert frames.shape == (3, 96, 96)
     assert info["episode"]["l"].tolist() == [5, 5, 5]
+
+
+def test_an_episode_outlives_the_closing_of_another_environments_window():
+    script = f"""
+import gymnasium
+ours, stock = gymnasium.make("{BOX2D}"), gymnasium.make("CarRacing-v3", render_mode="human")
+ours.reset(), stock.reset(), stock.close()
+print(ours.step([0, 1, 0])[0].shape)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
+    assert result.stdout == "(96, 96, 3)\n", result.stderr

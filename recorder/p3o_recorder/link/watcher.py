@@ -42,6 +42,7 @@ class Watcher(threading.Thread):
         self.fresh_as_of = 0.0
         """When the question was asked that the status answers."""
         self._status = Status()
+        self._answered_for: str | None = None
         self._asked_at: float | None = None
         self._pilot: Callable[[wire.Weights], None] | None = None
         self._fetched = ""
@@ -52,7 +53,9 @@ class Watcher(threading.Thread):
 
     @property
     def status(self) -> Status:
-        status, asked_at = self._status, self._asked_at
+        # Until the trainer has answered for a new job, the last answer may be about another's run.
+        is_ours = self._unanswered or self._answered_for == self._job()
+        status, asked_at = self._status if is_ours else Status(), self._asked_at
         if asked_at and time.monotonic() - asked_at > SLOW_SECONDS and not self._unanswered:
             return replace(status, state=State.SLOW, detail="the trainer is slow to answer")
         return status
@@ -87,6 +90,7 @@ class Watcher(threading.Thread):
         update = self._channel.ask(request, wire.Update, GONE_SECONDS)
         self._asked_at, self._unanswered = None, False
         self._take(update)
+        self._answered_for = job
         if len(update.metrics) < wire.METRICS_PER_REPLY:
             self.fresh_as_of = asked_at
         if (pilot := self._pilot) and update.best not in ("", self._fetched):
