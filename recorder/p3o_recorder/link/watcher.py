@@ -54,7 +54,7 @@ class Watcher(threading.Thread):
     @property
     def status(self) -> Status:
         # Until the trainer has answered for a new job, the last answer may be about another's run.
-        is_ours = self._unanswered or self._answered_for == self._job()
+        is_ours = self._unanswered or self._answered_for == self._job() != ""
         status, asked_at = self._status if is_ours else Status(), self._asked_at
         if asked_at and time.monotonic() - asked_at > SLOW_SECONDS and not self._unanswered:
             return replace(status, state=State.SLOW, detail="the trainer is slow to answer")
