@@ -7,7 +7,7 @@ demo: .venv/.product
 	$(BIN)/p3o demo
 
 test: .venv/.tools
-	$(BIN)/pytest -n auto --dist loadfile
+	$(BIN)/pytest
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """What training costs, as users launch it. Linux and macOS.
 
-python benchmarks/transfer_costs.py pretrain   # scores after 20 s from nothing, for five seeds
+python benchmarks/transfer_costs.py pretrain   # scores after 40 s from nothing, for five seeds
 python benchmarks/transfer_costs.py laps       # time and peak memory with 5, 50 and 500 laps
 """
 
@@ -35,7 +35,7 @@ def pretrain(folder):
     scores = []
     for seed in range(5):
         run = folder / str(seed)
-        _, seconds, _ = p3o("pretrain", "--out", run, "--seed", seed, "--seconds", 20)
+        _, seconds, _ = p3o("pretrain", "--out", run, "--seed", seed, "--seconds", 40)
         result, _, _ = p3o("eval", run, "--tracks", 20)
         scores.append(result["mean"])
         print(f"seed {seed}: {result['mean']:.0f} ± {result['ci95']:.0f} after {seconds:.1f} s")

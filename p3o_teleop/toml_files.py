@@ -16,11 +16,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > BYTES_LIMIT:
         raise ValueError(f"the file is larger than the limit of {BYTES_LIMIT:,} bytes")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(f'not TOML: {error}; write key = "text", in straight quotes') from None
+    if not table:
+        raise ValueError("it sets nothing; check that the file was saved")
+    return table
 
 
 def require_known(keys: Iterable[str], known: Collection[str]) -> None:

@@ -56,6 +56,7 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, text):
         ("road = [0.4, 0.4, 0.4]", "is not a colour"),
         ("road = [1, 2, 256]", "is not a colour"),
         ("road = #123456", "not TOML"),
+        ("", "sets nothing"),
         ("zoom = 0", "zoom"),
         ("fog = nan", "fog"),
         ('background = "nosie"', 'did you mean "noise"?'),
