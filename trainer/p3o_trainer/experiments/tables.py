@@ -48,7 +48,7 @@ def convergence_of(outcome: Outcome) -> Point | None:
 def score_table(rows: Rows) -> str:
     def entry(outcomes: list[Outcome]) -> str:
         score = score_of(outcomes)
-        return f"{score.mean:.0f} ± {score.ci95:.0f}"
+        return f"{score.mean:z.0f} ± {score.ci95:.0f}"
 
     return _table(rows, entry, paper.SCORES)
 
@@ -87,7 +87,7 @@ def _table(
         lines.append([as_text(label), *(entry(row[v]) if v in row else "" for v in variants)])
         theirs = dict(zip(paper.VARIANTS, published.get(label, ()), strict=False))
         if theirs.keys() & row.keys():
-            cells = (f"*{theirs[v]:,.0f}*" if v in theirs else "" for v in variants)
+            cells = (f"*{theirs[v]:z,.0f}*" if v in theirs else "" for v in variants)
             lines.append([f"*{label}, in the paper*", *cells])
     tall: Iterable[Sequence[str]] = zip(*lines, strict=True)
     header, *body = tall if len(variants) > _MOST_COLUMNS else lines
