@@ -1,6 +1,6 @@
 """Draws each look of an experiment beside what step 1's prompt makes of it.
 
-python benchmarks/looks_sheet.py experiments/palettes.toml docs/figures/palettes.png
+python -m benchmarks.looks_sheet experiments/palettes.toml docs/figures/palettes.png
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Damages a store over and over, and checks that each fault is detected or harmless.
 
-    python benchmarks/store_damage.py [--long]
+    python -m benchmarks.store_damage [--long]
 
 It also feeds mutated input to every parser of stores and imports, which may only accept it or
 refuse it with one of p3o's own errors.

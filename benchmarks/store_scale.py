@@ -1,6 +1,6 @@
 """Times `p3o data list` and `p3o replay` on a store of many laps, and weighs a frame.
 
-    xvfb-run -s "-screen 0 1280x720x24" python benchmarks/store_scale.py [--laps 1000]
+    xvfb-run -s "-screen 0 1280x720x24" python -m benchmarks.store_scale [--laps 1000]
 
 The store is ten scripted laps and copies of them, whose chunks are hard links. Linux and macOS.
 """
@@ -17,7 +17,8 @@ from pathlib import Path
 
 import tyro
 
-P3O = [sys.executable, "-m", "p3o_teleop"]
+from benchmarks.launching import launch, megabytes_of
+
 ORIGINALS = 10
 SEEKS = 1000
 
@@ -29,8 +30,7 @@ def build(path, laps):
 
     for lap in range(ORIGINALS):
         options = f"--variant env{lap % 7} --seed {1_000_000 + lap} --laps 1 --trainer none"
-        command = [*P3O, "drive", "--store", path, "--driver", "scripted", "--headless"]
-        subprocess.run([*command, *options.split()], check=True, capture_output=True)
+        launch("drive", "--store", path, "--driver", "scripted", "--headless", *options.split())
     originals = list(open_store(path))
     for lap in range(ORIGINALS, laps):
         original = originals[lap % ORIGINALS]
@@ -84,8 +84,7 @@ def run_replay(path, launched):
         for name, each in times.items():
             middle, high = (1000 * sorted(each)[int(len(each) * share)] for share in (0.5, 0.99))
             print(f"replay: {name} and redraw {middle:.1f} ms median, {high:.1f} ms at p99")
-        unit = 1e6 if sys.platform == "darwin" else 1e3
-        print(f"replay: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit:.0f} MB at most")
+        print(f"replay: {megabytes_of(resource.getrusage(resource.RUSAGE_SELF)):.0f} MB at most")
 
     command._run = script
     cli.main(["replay", str(path)])
@@ -104,13 +103,10 @@ def main(laps: int = 1000, store: Path | None = None, launched: float | None = N
         path = store or Path(scratch) / "store"
         if not path.exists():
             build(path, laps)
-        start = time.perf_counter()
-        listed = subprocess.run([*P3O, "data", "list", path], check=True, capture_output=True)
-        print(
-            f"list: {time.perf_counter() - start:.2f} s, {listed.stdout.splitlines()[-1].decode()}"
-        )
-        child = [sys.executable, __file__, "--store", path, "--launched", str(time.time())]
-        subprocess.run(child, check=True)
+        listed = launch("data", "list", path)
+        print(f"list: {listed.seconds:.2f} s, {listed.output.splitlines()[-1].decode()}")
+        child = [sys.executable, "-m", __spec__.name, "--store", path]
+        subprocess.run([*child, "--launched", str(time.time())], check=True)
         print(f"bytes a frame: {bytes_a_frame(path)}")
 
 

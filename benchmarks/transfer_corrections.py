@@ -3,8 +3,8 @@
 In each round the agent drives a new track, and the scripted driver takes the wheel for a second
 whenever the car strays or stops. Only the scripted frames are imitated.
 
-    python benchmarks/transfer_corrections.py bc env6
-    python benchmarks/transfer_corrections.py p3o-repaint-step1 camouflage
+    python -m benchmarks.transfer_corrections bc env6
+    python -m benchmarks.transfer_corrections p3o-repaint-step1 camouflage
 """
 
 import sys
@@ -12,19 +12,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
-from p3o_datasets import Setup, make_episode
-from p3o_datasets.schema import DRIVER_KINDS
 from p3o_teleop import seeds
-from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.laps import nearest_tile
 from p3o_teleop.observation import EPISODE_FRAMES, FPS
 from p3o_teleop.scripted import ScriptedDriver
 from p3o_teleop.variants import load_variant
 from p3o_trainer import evaluate, load_policy
 from p3o_trainer.config import RunConfig
-from p3o_trainer.experiments.laps import scripted_lap
+from p3o_trainer.experiments.laps import record, scripted_lap
 from p3o_trainer.statistics import summarise
 from p3o_trainer.threads import use_threads
 from p3o_trainer.training import Training
@@ -34,29 +29,19 @@ STRAYED = 4.0
 
 
 def corrected_episode(run, variant, track):
-    environment, policy = VariantCarRacing(variant), load_policy(run)
-    frames, rows, held_until = [environment.reset(seed=track)[0]], [], 0
-    for frame in range(EPISODE_FRAMES):
-        pose, action = environment.pose, policy(frames[-1])
+    policy, held_until, scripted = load_policy(run), 0, None
+
+    def choose(environment):
+        nonlocal held_until, scripted
+        frame, pose, action = environment.frame, environment.pose, policy(environment.state)
         in_trouble = nearest_tile(environment.course, pose)[1] > STRAYED or pose.speed < 5
         if in_trouble and frame >= max(held_until, FPS):
             held_until, scripted = frame + FPS, ScriptedDriver(track + frame)
         if frame < held_until:
-            action = scripted.act(environment.course, pose)
-        seen, reward, terminated, _, _ = environment.step(action)
-        frames.append(seen)
-        rows.append((action, reward, "scripted" if frame < held_until else "agent"))
-        if terminated:
-            break
-    actions, rewards, drivers = zip(*rows, strict=True)
-    return make_episode(
-        Setup(variant=variant, seed=track, look_seed=track, driver="scripted"),
-        "kept",
-        observations=np.stack(frames),
-        actions=np.stack(actions),
-        rewards=np.array(rewards),
-        drivers=np.array([DRIVER_KINDS.index(driver) for driver in drivers], np.uint8),
-    )
+            return scripted.act(environment.course, pose), "scripted"
+        return action, "agent"
+
+    return record(variant, track, choose, EPISODE_FRAMES)
 
 
 def score_after_corrections(method, variant, seed, run):

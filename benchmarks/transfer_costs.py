@@ -1,21 +1,19 @@
 """What training costs, as users launch it. Linux and macOS.
 
-python benchmarks/transfer_costs.py pretrain   # scores after 40 s from nothing, for five seeds
-python benchmarks/transfer_costs.py laps       # time and peak memory with 5, 50 and 500 laps
+python -m benchmarks.transfer_costs pretrain   # scores after 40 s from nothing, for five seeds
+python -m benchmarks.transfer_costs laps       # time and peak memory with 5, 50 and 500 laps
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 from statistics import median
 
 from msgspec.structs import replace
 
+from benchmarks.launching import launch
 from p3o_datasets import Episode, create_store
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer.experiments.laps import scripted_lap
@@ -23,12 +21,8 @@ from p3o_trainer.experiments.laps import scripted_lap
 
 def p3o(*arguments):
     """The command's JSON, its seconds from launch to exit, and its peak memory in MB."""
-    command = [sys.executable, "-m", "p3o_teleop", *map(str, arguments), "--json"]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return json.loads(output), time.perf_counter() - started, peak
+    output, seconds, peak = launch(*arguments, "--json")
+    return json.loads(output), seconds, peak
 
 
 def pretrain(folder):

@@ -1,6 +1,6 @@
 """Whether both of the paper's steps learn, through the trainer service: four laps of env6.
 
-python benchmarks/transfer_service.py
+python -m benchmarks.transfer_service
 """
 
 import tempfile

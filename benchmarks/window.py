@@ -34,8 +34,9 @@ from p3o_recorder.stopping import Stop
 from p3o_recorder.window import Window
 from p3o_teleop.messages import State
 from p3o_teleop.observation import FPS
+from p3o_teleop.processes import P3O
 from p3o_teleop.variants import load_variant
-from tests.commands import P3O, p3o_json
+from tests.commands import p3o_json
 from tests.recorder.desktop import Desktop, wait_until
 
 TAP_EVERY_SECONDS = 0.913

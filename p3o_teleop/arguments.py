@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr
 from functools import partial, wraps
+from pathlib import Path
 from typing import Annotated, Any, Union
 
 import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import user_path
 
 Command = Callable[..., None] | Mapping[str, "Command"]
 """A function, or subcommands by name."""
@@ -19,6 +22,20 @@ _STYLE = (
     tyro.conf.DisallowNone,
     tyro.conf.PositionalMetavarFromFieldName,
 )
+_TYPES = ConstructorRegistry()
+
+
+@_TYPES.primitive_rule
+def _paths(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Path] | None:
+    if info.type is not Path:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="PATH",
+        instance_from_str=lambda words: user_path(words[0]),
+        is_instance=lambda value: isinstance(value, Path),
+        str_from_instance=lambda path: [str(path)],
+    )
 
 
 def parse(command: Command, program: str, arguments: list[str]) -> Callable[[], None]:
@@ -27,7 +44,7 @@ def parse(command: Command, program: str, arguments: list[str]) -> Callable[[], 
     try:
         with redirect_stderr(complaint):
             call: Callable[[], None] = tyro.cli(
-                _schema(command), prog=program, args=arguments, config=_STYLE
+                _schema(command), prog=program, args=arguments, config=_STYLE, registry=_TYPES
             )
     except SystemExit as stop:
         if stop.code:

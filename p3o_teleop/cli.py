@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any, Literal, NoReturn
 
 from p3o_teleop.errors import BadInputError, P3OError, suggest
@@ -19,10 +20,7 @@ COMMANDS = {
     "variants": ("p3o_teleop.commands:variants", "list the variants, or check one and draw it"),
     "experiment": ("p3o_trainer.experiments.commands:experiment", "run a grid of methods"),
     "report": ("p3o_trainer.experiments.commands:report", "make a grid's tables and figures"),
-    "doctor": (
-        "p3o_recorder.doctor:doctor",
-        "check this install, its display and its pads",
-    ),
+    "doctor": ("p3o_recorder.doctor:doctor", "check this install, its display and its pads"),
     "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
     "completion": ("p3o_teleop.cli:completion", "print a script for the shell's completion"),
 }
@@ -35,7 +33,7 @@ def usage() -> str:
         "usage: p3o COMMAND [OPTIONS]\n\n"
         "Teach a CarRacing policy a new look by driving one lap.\n\n"
         f"{rows}\n\n"
-        "`p3o COMMAND --help` lists a command's options."
+        "`p3o COMMAND --help` lists a command's options, and `p3o --version` gives the version."
     )
 
 
@@ -70,6 +68,14 @@ def main(arguments: list[str] | None = None) -> None:
     if name in ("-h", "--help"):
         print(usage())
         return
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"p3o-teleop {version('p3o-teleop')}")
+        return
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, TextIOWrapper):  # On Windows a pipe would take only one code page.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         run(name, rest)
     except P3OError as error:

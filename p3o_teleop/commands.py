@@ -9,6 +9,7 @@ from rich.text import Text
 
 from p3o_teleop import console
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import require_unused
 from p3o_teleop.observation import Pixels
 from p3o_teleop.variants import BUILT_IN, Colour, Picture, Variant, load_variant
 
@@ -28,20 +29,20 @@ def variants(variant: str | None = None, /, *, out: Path | None = None, json: bo
             raise BadInputError("--out draws one variant; name it, as in: p3o variants env6 --out")
         console.report({"variants": list(BUILT_IN.values())}, _table(*BUILT_IN.values()), json=json)
         return
-    look = load_variant(variant)
-    readable: list[RenderableType] = [_table(look)]
+    shown = load_variant(variant)
+    readable: list[RenderableType] = [_table(shown)]
     if console.out.color_system and not console.out.no_color and not json:
-        readable.append(_in_blocks(_draw(look, _TERMINAL_SIZE)))
+        readable.append(_in_blocks(_draw(shown, _TERMINAL_SIZE)))
     if out:
-        _save(_draw(look, _IMAGE_SIZE), out)
-    console.report(look, Group(*readable), json=json)
+        _save(_draw(shown, _IMAGE_SIZE), out)
+    console.report(shown, Group(*readable), json=json)
 
 
-def _table(*looks: Variant) -> Table:
+def _table(*variants: Variant) -> Table:
     table = Table("name", "ground", "patches", "road", "car", "also", box=None)
-    for look in looks:
-        colours = (look.ground, look.patches, look.road, look.car)
-        table.add_row(look.name, *map(_swatch, colours), ", ".join(_features(look)))
+    for variant in variants:
+        colours = (variant.ground, variant.patches, variant.road, variant.car)
+        table.add_row(variant.name, *map(_swatch, colours), ", ".join(_features(variant)))
     return table
 
 
@@ -53,23 +54,23 @@ def _swatch(colour: Colour) -> Text:
     return Text.assemble(("■ ", _hex(colour)), _hex(colour))
 
 
-def _features(look: Variant) -> list[str]:
-    background = "an image" if isinstance(look.background, Picture) else look.background
+def _features(variant: Variant) -> list[str]:
+    background = "an image" if isinstance(variant.background, Picture) else variant.background
     features = {
         f"ground of {background}": background != "plain",
-        "drifting": any(look.drift),
-        "new colours each episode": look.shuffle,
-        f"zoom {look.zoom:g}": look.zoom != 1,
-        f"fog {look.fog:g}": look.fog,
-        f"overlays: {len(look.overlays)}": look.overlays,
+        "drifting": any(variant.drift),
+        "new colours each episode": variant.shuffle,
+        f"zoom {variant.zoom:g}": variant.zoom != 1,
+        f"fog {variant.fog:g}": variant.fog,
+        f"overlays: {len(variant.overlays)}": variant.overlays,
     }
     return [feature for feature, present in features.items() if present]
 
 
-def _draw(look: Variant, size: tuple[int, int]) -> Pixels:
+def _draw(variant: Variant, size: tuple[int, int]) -> Pixels:
     from p3o_teleop.sim.scene import sample_frame
 
-    return sample_frame(look, size)
+    return sample_frame(variant, size)
 
 
 def _in_blocks(image: Pixels) -> Text:
@@ -85,6 +86,6 @@ def _in_blocks(image: Pixels) -> Text:
 def _save(image: Pixels, path: Path) -> None:
     from PIL import Image
 
-    if path.exists():
-        raise BadInputError(f"{path} exists already; choose another name")
+    require_unused(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(image).save(path, "PNG")

@@ -1,12 +1,37 @@
-"""Writes that survive a kill or a power cut."""
+"""Where files go, and writes that survive a kill or a power cut."""
 
 import os
 import time
 import uuid
 from pathlib import Path
 
+from p3o_teleop.errors import BadInputError
+
 DATA_HOME = Path("p3o-data")
 """Where stores and runs go when a command is given no folder."""
+RUNS = "runs"
+"""The folder of a trainer's workspace that holds its runs."""
+RUN_RECORD = "run.json"
+"""The file by which a run's folder is known."""
+
+PathLike = str | os.PathLike[str]
+
+
+def user_path(path: PathLike) -> Path:
+    """With `~` expanded, which Windows' shells, `--out=~/x` and Python all leave to the program."""
+    # Unlike pathlib's, this leaves a name such as "~draft" as it is.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def settings_folder() -> Path:
+    """Where this user's keys and controllers' files are."""
+    return user_path(os.environ.get("P3O_HOME") or "~/.p3o")
+
+
+def require_unused(path: Path) -> None:
+    """Refuse a file, or a folder with anything in it."""
+    if path.is_symlink() or (path.exists() and (path.is_file() or any(path.iterdir()))):
+        raise BadInputError(f"{path} exists already, and is never overwritten; choose another name")
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import require_unused
 from p3o_teleop.observation import Pixels
 
 GIF_FPS = 25
@@ -15,6 +16,7 @@ GIF_FPS = 25
 
 def save_gif(path: Path, frames: Iterable[Pixels], fps: float = GIF_FPS) -> None:
     """Write a looping GIF of equally sized frames. An existing file is never replaced."""
+    require_unused(path)
     images = (Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
     first = next(images, None)
     if first is None:
@@ -22,8 +24,5 @@ def save_gif(path: Path, frames: Iterable[Pixels], fps: float = GIF_FPS) -> None
     encoded = io.BytesIO()
     first.save(encoded, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0)
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("xb") as file:
-            file.write(encoded.getvalue())
-    except FileExistsError:
-        raise BadInputError(f"{path} exists already; choose another name") from None
+    with path.open("xb") as file:
+        file.write(encoded.getvalue())

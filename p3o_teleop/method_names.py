@@ -1,7 +1,14 @@
 """The built-in methods of transfer by name, for those who check a name but load no torch."""
 
+from p3o_teleop.errors import BadInputError, suggest
+
 DEFAULT_METHOD = "p3o-repaint"
 METHOD_NAMES = (
     DEFAULT_METHOD, "p3o", "bc", "ppo-ft", "ppo", "lusr", "wappo", "zero-shot", "random",
     "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2",
 )  # fmt: skip
+
+
+def require_method(name: str) -> None:
+    if name not in METHOD_NAMES:
+        raise BadInputError(f'"{name}" is not a method; {suggest(name, METHOD_NAMES)}')

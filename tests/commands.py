@@ -1,10 +1,11 @@
 """Runs `p3o` as a user does."""
 
 import json
+import os
 import subprocess
-import sys
+from contextlib import contextmanager
 
-P3O = [sys.executable, "-m", "p3o_teleop"]
+from p3o_teleop.processes import P3O
 
 
 def p3o(*arguments, **options):
@@ -25,3 +26,18 @@ def refusal(*arguments, **options):
     assert result.returncode == 2, result.stderr
     (line,) = result.stderr.splitlines()
     return line
+
+
+@contextmanager
+def read_only(folder):
+    """Gives what to put before a command, so that even root cannot write in the folder."""
+    modes = {path: path.stat().st_mode for path in (folder, *folder.rglob("*/"))}
+    folders = [path for path in modes if path.is_dir() and not path.is_symlink()]
+    for path in folders:
+        path.chmod(0o555)
+    try:
+        is_root = os.name == "posix" and os.geteuid() == 0
+        yield ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * is_root
+    finally:
+        for path in folders:
+            path.chmod(modes[path])

@@ -2,33 +2,56 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
-import zipfile
+import sysconfig
+import tomllib
+import venv
+from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
+import grimp
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from PIL import Image
 
 from p3o_datasets import open_store
 from p3o_teleop.cli import COMMANDS, main
-from tests.commands import p3o
+from tests.commands import p3o, read_only
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = "p3o_teleop", "p3o_recorder", "p3o_trainer", "p3o_datasets"
 
 
-def test_the_wheel_runs_the_demo_from_a_folder_with_spaces_and_accents(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+def install_wheel(folder):
+    """Into a new environment, which borrows this one's dependencies and nothing of the checkout."""
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    installed, work = tmp_path / "mes paquets é", tmp_path / "l'été 2"
-    zipfile.ZipFile(wheel).extractall(installed)
-    work.mkdir()
-    packages = {"p3o_teleop", "p3o_recorder", "p3o_trainer", "p3o_datasets"}
-    assert {file.parent.name for file in installed.glob("*/py.typed")} == packages
+    venv.create(folder, symlinks=os.name == "posix")
+    paths = sysconfig.get_paths("venv", {"base": folder, "platbase": folder})
+    python = shutil.which("python", path=paths["scripts"])
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
+    subprocess.run([*pip, *folder.glob("*.whl")], check=True, capture_output=True)
+    Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return shutil.which("p3o", path=paths["scripts"]), Path(paths["purelib"])
 
-    result = p3o("demo", "--json", cwd=work, env=os.environ | {"PYTHONPATH": str(installed)})
-    assert result.returncode == 0, result.stderr
+
+def test_the_wheel_runs_the_demo_read_only_in_folders_with_spaces_and_accents(tmp_path):
+    installed, work, home = (tmp_path / name for name in ("mes paquets é", "l'été 2", "Zoë B"))
+    command, site = install_wheel(installed)
+    work.mkdir()
+    assert {file.parent.name for file in site.glob("*/py.typed")} == set(PACKAGES)
+
+    environment = os.environ | {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+    environment.pop("PYTHONPATH", None)
+    with read_only(installed) as prefix:
+        demo = [*prefix, command, "demo", "--json"]
+        result = subprocess.run(demo, cwd=work, env=environment, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
     report = json.loads(result.stdout)
     assert report["score_before"] < 100 < 850 < report["score_after"]
     assert report["previews"] > 0
@@ -36,7 +59,43 @@ def test_the_wheel_runs_the_demo_from_a_folder_with_spaces_and_accents(tmp_path)
     with Image.open(report["gif"]) as gif, Image.open(report["curve"]) as curve:
         assert gif.n_frames > 25
         assert curve.size == (1280, 720)
-    assert any(installed.rglob("*.nbi")), "it ran another copy of the simulator than the wheel's"
+    if os.name == "posix":
+        assert any(home.rglob("*.nbi")), "the compiled simulator was not kept"
+
+
+def test_every_import_is_a_declared_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
+    wanted = chain(project["dependencies"], *extras, ["box2d"])  # which Gymnasium's extra brings
+    declared = {canonicalize_name(Requirement(each).name) for each in wanted}
+    graph = grimp.build_graph(*PACKAGES, include_external_packages=True, cache_dir=None)
+    imported = {name.partition(".")[0] for name in graph.modules}
+    providers = metadata.packages_distributions()
+    for name in imported - {*PACKAGES, *sys.stdlib_module_names}:
+        assert declared & set(map(canonicalize_name, providers.get(name, [name]))), name
+
+
+def test_the_version_is_the_changelogs_newest(capsys):
+    main(["--version"])
+    newest = re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)[1]
+    assert capsys.readouterr().out == f"p3o-teleop {newest}\n"
+
+
+def test_a_pipe_gets_plain_utf_8_whatever_the_code_page(tmp_path):
+    (tmp_path / "look.toml").write_text('name = "夜"', "utf-8")
+    result = p3o(
+        "variants", tmp_path / "look.toml", env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert "夜" in result.stdout, result.stderr
+    assert "\x1b" not in result.stdout
+
+
+def test_a_tilde_that_the_shell_left_means_the_home_folder(tmp_path, monkeypatch):
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    main(["variants", "env6", "--out=~/look.png"])
+    assert list(tmp_path.rglob("*.png")) == [tmp_path / "home" / "look.png"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -5,10 +5,11 @@ import subprocess
 import time
 from collections import Counter
 
-from benchmarks.faults.rig import P3O, VARIANT, Trainer, Victim, contents, kill, lap, wait_for
+from benchmarks.faults.rig import VARIANT, Trainer, Victim, contents, kill, lap, wait_for
 from benchmarks.faults.victims import ENDLESS
 from p3o_datasets import create_store, open_store
 from p3o_recorder.link import open_link
+from p3o_teleop.processes import P3O
 from p3o_trainer import load_policy
 from p3o_trainer.runs import Run
 

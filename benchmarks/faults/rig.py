@@ -12,21 +12,18 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import psutil
 from msgspec.structs import replace
 
-from p3o_datasets import Episode, Setup, make_episode, open_store
+from p3o_datasets import Episode, open_store
 from p3o_recorder.link.channel import Channel
-from p3o_teleop import seeds
-from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.messages import Plan
 from p3o_teleop.messages.address import Address
 from p3o_teleop.messages.keys import own_keys
-from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.processes import P3O
 from p3o_teleop.variants import load_variant
+from p3o_trainer.experiments.laps import scripted_lap
 
-P3O = [sys.executable, "-m", "p3o_teleop"]
 ROOT = Path(__file__).parents[2]
 VARIANT = load_variant("env6")
 PATIENCE_SECONDS = 120
@@ -43,30 +40,12 @@ def wait_for(condition, what, seconds=PATIENCE_SECONDS):
     return result
 
 
-@cache
-def _scripted_lap(frames, variant):
-    seed = seeds.DRIVING[0]
-    env, driver = VariantCarRacing(variant), ScriptedDriver(seed)
-    observations, poses, actions, rewards = [env.reset(seed=seed)[0]], [env.pose], [], []
-    for _ in range(frames):
-        actions.append(driver.act(env.course, env.pose))
-        observation, reward, *_ = env.step(actions[-1])
-        observations.append(observation)
-        rewards.append(reward)
-        poses.append(env.pose)
-    return make_episode(
-        Setup(variant=variant, seed=seed, look_seed=seed, driver="scripted"),
-        "kept",
-        observations=np.stack(observations),
-        actions=np.stack(actions),
-        rewards=np.array(rewards),
-        poses=np.array(poses, np.float32),
-    )
+_scripted_lap = cache(scripted_lap)
 
 
 def lap(frames=200, variant=VARIANT):
     """The scripted driver's first frames on one track, under a new id."""
-    episode = _scripted_lap(frames, variant)
+    episode = _scripted_lap(variant, 0, 0, frames=frames)
     info = replace(episode.info, id=uuid.uuid4().hex, started=time.time())
     return Episode(info, episode.labels, episode.read)
 

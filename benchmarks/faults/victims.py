@@ -11,13 +11,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.faults.rig import VARIANT
-from p3o_datasets import Setup, Writer, create_store
+from p3o_datasets import Writer, create_store
 from p3o_recorder.link import open_link
 from p3o_recorder.pacing import Pacer
 from p3o_teleop import cli, seeds
-from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.messages import Plan
-from p3o_teleop.scripted import ScriptedDriver
+from tests.datasets import laps as scripted
 
 ENDLESS = Plan(seconds=3600)
 """So that a trainer is in the middle of something when it is killed."""
@@ -56,19 +55,13 @@ def drive(*options):
 def record_briefly(store, trainer, laps=None):
     """Laps of a second or so, so that kills often land while one is being saved or sent."""
     tap_writers()
-    env, pacer = VariantCarRacing(VARIANT), Pacer()
+    pacer = Pacer()
     with open_link(trainer) as link, Writer(create_store(store)) as writer:
         link.teach(Path(store), VARIANT, ENDLESS)
         for _ in range(int(laps)) if laps else itertools.count():
             seed = random.choice(seeds.DRIVING)
-            setup = Setup(variant=VARIANT, seed=seed, look_seed=seed, driver="scripted")
-            writer.begin(setup, env.reset(seed=seed)[0], env.pose)
-            driver = ScriptedDriver(seed)
-            for _ in range(random.randrange(20, 140)):
+            for _ in scripted.drive(writer, random.randrange(20, 140), seed=seed, variant=VARIANT):
                 pacer.wait()
-                action = driver.act(env.course, env.pose)
-                observation, reward, *_ = env.step(action)
-                writer.append(action, reward, observation, env.pose, "scripted")
             writer.finish("kept")
             link.sync_now()
 

@@ -2,8 +2,9 @@
 
 from p3o_datasets.episode import Episode, make_episode
 from p3o_datasets.labels import Labels, Range, spans
+from p3o_datasets.opening import create_store, open_store, require_room_for_store
 from p3o_datasets.schema import FRAME_LIMIT, DamagedError, DriverKind, Ending, Info, Setup
-from p3o_datasets.store import Store, create_store, open_store, require_room_for_store
+from p3o_datasets.store import Store
 from p3o_datasets.wire import EPISODE_BYTES_LIMIT, episode_from_bytes, episode_to_bytes
 from p3o_datasets.writer import Writer
 

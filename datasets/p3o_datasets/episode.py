@@ -1,6 +1,6 @@
 """One finished episode, whose arrays are read and checked when they are first used."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -116,9 +116,6 @@ class Episode:
             for chunk in layout.chunks:
                 self.chunk(name, chunk)
 
-    def chunks(self, name: str) -> Iterator[NDArray[Any]]:
-        return (self.chunk(name, chunk) for chunk in self.info.layouts()[name].chunks)
-
     def chunk(self, name: str, chunk: int) -> NDArray[Any]:
         layout = self.info.layouts()[name]
         key = layout.key(chunk)
@@ -134,10 +131,15 @@ class Episode:
         """An array as it is stored, read afresh."""
         layout = self.info.layouts()[name]
         array = np.empty(layout.shape, layout.dtype)
-        for chunk, rows in enumerate(self.chunks(name)):
+        for chunk in layout.chunks:
+            rows = self.chunk(name, chunk)
             array[chunk * layout.chunk_rows :][: len(rows)] = rows
         array.flags.writeable = False
         return array
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All of them, read afresh."""
+        return {name: self.array(name) for name in self.info.layouts()}
 
     def damage(self, key: str, cause: object) -> DamagedError:
         return DamagedError(f"episode {self.short_id} is damaged: {key} {cause}")

@@ -17,11 +17,13 @@ from p3o_datasets.episode import Episode, encode_arrays, make_episode
 from p3o_datasets.formats import common, course, minari, npz
 from p3o_datasets.formats.common import Found, Note, Passport
 from p3o_datasets.labels import Labels
+from p3o_datasets.opening import create_store, require_room_for_store
 from p3o_datasets.schema import FRAME_LIMIT, NAME_LIMIT, DamagedError, DriverKind, Setup
-from p3o_datasets.store import Store, StoreLike, create_store, require_room_for_store
+from p3o_datasets.store import Store
 from p3o_teleop.actions import HIGH, LOW
 from p3o_teleop.console import progress_bar
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.files import PathLike
 from p3o_teleop.variants import Variant
 
 
@@ -62,7 +64,7 @@ def merge(target: Store, sources: Iterable[Store]) -> Merged:
     return merged
 
 
-def import_laps(paths: Iterable[Path], store: StoreLike, facts: Facts, note: Note) -> Merged:
+def import_laps(paths: Iterable[Path], store: PathLike, facts: Facts, note: Note) -> Merged:
     """Import every lap in or under the paths. If any is refused, the store is not touched."""
     require_room_for_store(store)
     with tempfile.TemporaryDirectory() as scratch:
@@ -70,7 +72,7 @@ def import_laps(paths: Iterable[Path], store: StoreLike, facts: Facts, note: Not
         with progress_bar() as bar:
             for path in paths:
                 count = 0
-                for found in bar.track(_find(path.expanduser(), note), description="reading"):
+                for found in bar.track(_find(path, note), description="reading"):
                     checked.add(_exported(found, facts, note) or _foreign(found, facts, note))
                     count += 1
                 if not count:
@@ -133,7 +135,7 @@ def _foreign(found: Found, facts: Facts, note: Note) -> Episode:
     arrays = _checked_arrays(found)
     if facts.variant is None:
         raise BadInputError(
-            f"{found.name} does not say what look it has; add --variant (env1 is stock CarRacing)"
+            f"{found.name} does not say its variant; add --variant (env1 is stock CarRacing)"
         )
     if np.any((arrays["actions"] < LOW) | (arrays["actions"] > HIGH)):
         note("some actions lie outside CarRacing's range; they should be (steer, gas, brake)")

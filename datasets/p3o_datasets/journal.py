@@ -35,7 +35,9 @@ RESERVE_BYTES = 2**18
 """Space claimed ahead, so that a minute's more driving fits after the disk fills."""
 
 
-class Lap(NamedTuple):
+class Journal(NamedTuple):
+    """What a journal's file holds."""
+
     setup: Setup
     rows: NDArray[Any]
     ending: Ending
@@ -88,7 +90,7 @@ class JournalFile:
             return  # What was claimed earlier is there for this very case.
 
 
-def read_journal(path: Path) -> Lap | None:
+def read_journal(path: Path) -> Journal | None:
     """The lap as far as its rows are whole, or None if the writer died before the first."""
     header, newline, body = path.read_bytes().partition(b"\n") if path.exists() else (b"",) * 3
     if not newline:
@@ -101,5 +103,5 @@ def read_journal(path: Path) -> Lap | None:
         whole += row
     setup, rows = codec.unseal(header, Setup), np.frombuffer(whole, ROW)
     if len(rows) and 0 < rows[-1]["ending"] <= len(ENDINGS):
-        return Lap(setup, rows[:-1], ENDINGS[rows[-1]["ending"] - 1])
-    return Lap(setup, rows, "interrupted")
+        return Journal(setup, rows[:-1], ENDINGS[rows[-1]["ending"] - 1])
+    return Journal(setup, rows, "interrupted")

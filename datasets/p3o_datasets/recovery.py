@@ -10,7 +10,7 @@ from filelock import Timeout
 from p3o_datasets import codec
 from p3o_datasets.episode import SHORT_ID
 from p3o_datasets.folder import EPISODES, INCOMING, Draft, read_file
-from p3o_datasets.journal import Lap, read_journal
+from p3o_datasets.journal import Journal, read_journal
 from p3o_datasets.schema import CHUNK_FRAMES, ID_PATTERN, DamagedError, observations_layout
 from p3o_datasets.simulation import simulate
 from p3o_teleop.observation import Pixels
@@ -25,8 +25,9 @@ def recover(root: Path) -> dict[str, str]:
         draft = Draft(root, name)
         try:
             with suppress(Timeout), draft.lock.acquire(blocking=False):
-                if not (root / EPISODES / name).exists() and (lap := read_journal(draft.journal)):
-                    _complete_observations(draft, lap).publish(draft)
+                is_published = (root / EPISODES / name).exists()
+                if not is_published and (journal := read_journal(draft.journal)):
+                    _complete_observations(draft, journal).publish(draft)
                 draft.withdraw_labels()
                 draft.remove()
         except (OSError, DamagedError) as error:
@@ -35,17 +36,17 @@ def recover(root: Path) -> dict[str, str]:
     return waiting
 
 
-def _complete_observations(draft: Draft, lap: Lap) -> Lap:
+def _complete_observations(draft: Draft, journal: Journal) -> Journal:
     """Draw the chunks that never reached the disk, and return the lap that they vouch for.
 
     A frame counts only if its checksum is that of the one which the driver saw.
     """
-    layout = observations_layout(len(lap.rows))
-    steps = simulate(lap.setup, lap.rows["actions"][1:])
+    layout = observations_layout(len(journal.rows))
+    steps = simulate(journal.setup, journal.rows["actions"][1:])
     simulated = 0
     for chunk in layout.chunks:
         start = chunk * CHUNK_FRAMES
-        seen = lap.rows["observation_checksum"][start : start + CHUNK_FRAMES].tolist()
+        seen = journal.rows["observation_checksum"][start : start + CHUNK_FRAMES].tolist()
         with suppress(DamagedError):
             stored = codec.decode_chunk(layout, read_file(draft.path, layout.key(chunk)))
             if [codec.checksum(frame.tobytes()) for frame in stored[: len(seen)]] == seen:
@@ -62,5 +63,5 @@ def _complete_observations(draft: Draft, lap: Lap) -> Lap:
         if frames:
             draft.write({layout.key(chunk): codec.encode_chunk(layout, np.stack(frames))})
         if len(frames) < len(seen):
-            return Lap(lap.setup, lap.rows[:simulated], "interrupted")
-    return lap
+            return Journal(journal.setup, journal.rows[:simulated], "interrupted")
+    return journal

@@ -1,17 +1,26 @@
 """Drives a recorded episode again on Gymnasium's engine, from its seeds and actions."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
+from p3o_datasets.episode import Episode
 from p3o_datasets.schema import Setup
+from p3o_datasets.wire import episode_from_bytes, episode_to_bytes
 from p3o_teleop.actions import Actions
+from p3o_teleop.cores import usable_cores
+from p3o_teleop.processes import spread
 from p3o_teleop.variants import Variant
 
 if TYPE_CHECKING:
     from p3o_teleop.envs.box2d import VariantCarRacing
 
+Made = TypeVar("Made")
+
 REWARD_TOLERANCE = 1e-4
 """Other tools round rewards to float32."""
+_LEAST_FRAMES_A_PROCESS = 1000
+"""Fewer would not repay its start."""
 
 
 def simulate(
@@ -29,3 +38,14 @@ def simulate(
     for action in actions:
         reward, _ = env.advance(action)
         yield env, reward
+
+
+def on_every_core(work: Callable[[Episode], Made], episodes: Sequence[Episode]) -> Iterator[Made]:
+    """`map`, for work that simulates each episode. `work` and its results must pickle."""
+    repaying = sum(each.frames for each in episodes) // _LEAST_FRAMES_A_PROCESS
+    width = min(usable_cores(), len(episodes), repaying)
+    return spread(partial(_unpacked, work), map(episode_to_bytes, episodes), width)
+
+
+def _unpacked(work: Callable[[Episode], Made], data: bytes) -> Made:
+    return work(episode_from_bytes(data))

@@ -11,7 +11,7 @@ from p3o_datasets import folder
 from p3o_datasets.episode import SHORT_ID, Episode
 from p3o_datasets.labels import Labels
 from p3o_datasets.schema import ID_PATTERN, DamagedError, library_versions, this_platform
-from p3o_datasets.simulation import REWARD_TOLERANCE, simulate
+from p3o_datasets.simulation import REWARD_TOLERANCE, on_every_core, simulate
 from p3o_datasets.store import Store
 from p3o_teleop.console import progress_bar
 from p3o_teleop.files import write_atomically
@@ -34,10 +34,14 @@ def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
     for key in _lost_episodes(store):
         detail = f"episode {key[:SHORT_ID]} is damaged: its folder is missing"
         findings.append(Finding(key, "damaged", detail))
+    episodes = store.everything()
     with progress_bar() as bar:
-        for episode in bar.track(store.everything(), description="verifying"):
-            findings.append(_examine(store, episode.copy(), simulating))
-    return findings
+        found = {e.id: _check(store, e) for e in bar.track(episodes, description="checking")}
+        recorded = [e for e in episodes if e.ending != "imported" and e.seed is not None]
+        whole = [e for e in recorded if simulating and found[e.id].status == "ok"]
+        for each in bar.track(on_every_core(_compare, whole), len(whole), description="simulating"):
+            found[str(each.id)] = each
+    return [*findings, *found.values()]
 
 
 def repair(store: Store) -> list[str]:
@@ -82,7 +86,7 @@ def _lost_episodes(store: Store) -> list[str]:
     return [name for name in names if re.match(ID_PATTERN, name) and not store.has(name)]
 
 
-def _examine(store: Store, episode: Episode, simulating: bool) -> Finding:
+def _check(store: Store, episode: Episode) -> Finding:
     place = store.root / folder.EPISODES / episode.id
     try:
         episode.check()
@@ -90,8 +94,10 @@ def _examine(store: Store, episode: Episode, simulating: bool) -> Finding:
             raise episode.damage(key, "is missing or altered")
     except DamagedError as error:
         return Finding(episode.id, "damaged", str(error))
-    if not simulating or episode.ending == "imported" or episode.seed is None:
-        return Finding(episode.id, "ok", "checksums match; not simulated")
+    return Finding(episode.id, "ok", "checksums match; not simulated")
+
+
+def _compare(episode: Episode) -> Finding:
     difference = _first_difference(episode)
     if difference is None:
         return Finding(episode.id, "ok", "checksums and simulation match")

@@ -1,12 +1,10 @@
 """Records laps from a loop that must never wait for the disk."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Self
 
 import numpy as np
@@ -14,7 +12,8 @@ from msgspec.structs import replace
 
 from p3o_datasets import codec
 from p3o_datasets.folder import Draft
-from p3o_datasets.journal import ROW, JournalFile, Lap
+from p3o_datasets.journal import ROW, Journal, JournalFile
+from p3o_datasets.lane import Lane
 from p3o_datasets.schema import (
     CHUNK_FRAMES,
     DRIVER_KINDS,
@@ -32,48 +31,11 @@ from p3o_teleop.files import sync_folder
 from p3o_teleop.observation import FRAME_SHAPE, Pixels
 from p3o_teleop.pose import Pose
 
-RETRY_SECONDS = 0.2
-
-
-class _Lane:
-    """A thread that does jobs in order. While the disk refuses one, it waits and tries again."""
-
-    def __init__(self) -> None:
-        self.error: Exception | None = None
-        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
-
-    def put(self, job: Callable[[], object]) -> None:
-        self._jobs.put(job)
-
-    def close(self) -> None:
-        """Wait for the jobs, and give up at the first that still fails."""
-        self._closing.set()
-        self._jobs.put(None)
-        self._thread.join()
-
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            while True:
-                last_try = self._closing.is_set()
-                try:
-                    job()
-                except Exception as error:
-                    self.error = error
-                    if last_try:
-                        return
-                    self._closing.wait(RETRY_SECONDS)
-                else:
-                    self.error = None
-                    break
-
 
 class _Recording:
     """One lap's way to the disk: `note` and `end` on the journal's lane, the rest behind it."""
 
-    def __init__(self, root: Path, setup: Setup, archive: _Lane) -> None:
+    def __init__(self, root: Path, setup: Setup, archive: Lane) -> None:
         self.setup, self.draft, self._archive = setup, Draft(root, setup.id), archive
         self._journal: JournalFile | None = None
         self._rows = bytearray()
@@ -92,8 +54,8 @@ class _Recording:
         self._open_journal().end(ending)
         if self._frames:
             self._pack()
-        lap = Lap(self.setup, np.frombuffer(self._rows, ROW), ending)
-        for job in (partial(lap.publish, self.draft), self._clear, then):
+        journal = Journal(self.setup, np.frombuffer(self._rows, ROW), ending)
+        for job in (partial(journal.publish, self.draft), self._clear, then):
             self._archive.put(job)
 
     def let_go(self) -> None:
@@ -122,7 +84,7 @@ class _Recording:
 
 
 class Writer:
-    """Call `begin`, `append` for each step, then `finish` or `discard`. Only `close` waits.
+    """Call `begin`, `append` for each step, then `finish`. Only `close` waits.
 
     One thread writes the journal, which never waits for a sync and so is at most a frame or two
     behind. Another writes and syncs the chunks. While the disk is full, `error` says so, laps
@@ -131,7 +93,7 @@ class Writer:
 
     def __init__(self, store: Store) -> None:
         self._store, self._root = store, store.writable()
-        self._journal, self._archive = _Lane(), _Lane()
+        self._journal, self._archive = Lane(), Lane()
         self._unsaved: deque[_Recording] = deque()
         self._recording: _Recording | None = None
         self.frames = 0
@@ -174,7 +136,10 @@ class Writer:
         self.frames += 1
 
     def finish(self, ending: Ending) -> str | None:
-        """End the lap and return its id, or None if it had no step and so is not kept."""
+        """End the lap and return its id, or None if it had no step and so is not kept.
+
+        A "discarded" lap goes to the bin, from which `set_deleted` brings it back.
+        """
         recording, frames = self._recording, self.frames
         self._recording, self.frames = None, 0
         if recording is None:
@@ -182,10 +147,6 @@ class Writer:
         episode_id = recording.setup.id if frames else None
         self._journal.put(partial(recording.end, ending, partial(self._done, episode_id)))
         return episode_id
-
-    def discard(self) -> str | None:
-        """End the lap and put it in the bin, from which `set_deleted` brings it back."""
-        return self.finish("discarded")
 
     def set_deleted(self, episode_id: str, deleted: bool) -> None:
         """Move a finished lap into the bin or out of it, whether or not it is saved yet."""

@@ -84,8 +84,8 @@ class FastCarRacingVector(VectorEnv[Pixels, Actions, NDArray[Any]]):
         self.single_observation_space, self.single_action_space = _spaces()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        look = load_variant(variant)
-        self._simulator = Simulator(look, num_envs, threads=threads or usable_cores())
+        threads = threads or usable_cores()
+        self._simulator = Simulator(load_variant(variant), num_envs, threads=threads)
         self._rngs = np.random.default_rng().spawn(num_envs)
         self._look_seeds = list(range(num_envs))
         self._ended: Flags | None = None

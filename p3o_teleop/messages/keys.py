@@ -11,16 +11,16 @@ from filelock import FileLock
 from zmq.utils import z85
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import write_atomically
+from p3o_teleop.files import settings_folder, write_atomically
 from p3o_teleop.messages.address import Address
 
 KEY_BYTES = 32
 PAIRING_VARIABLE = "P3O_PAIR"
 
 
-def home() -> Path:
-    """This user's private folder of keys."""
-    return Path(os.environ.get("P3O_HOME") or "~/.p3o").expanduser() / "keys"
+def keys_folder() -> Path:
+    """Private to this user."""
+    return settings_folder() / "keys"
 
 
 def digest(*parts: bytes) -> str:
@@ -74,10 +74,10 @@ class Invitation(NamedTuple):
 
 def own_keys() -> KeyPair:
     """This user's key pair, made on first use."""
-    path = home() / "secret.key"
+    path = keys_folder() / "secret.key"
     if not path.exists():
-        home().mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(home() / "secret.lock"):
+        keys_folder().mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(keys_folder() / "secret.lock"):
             if not path.exists():
                 write_key(path, KeyPair.new().secret, "Secret. Never copy or share this file.")
     return KeyPair.of(read_key(path))
@@ -94,7 +94,7 @@ def remember_trainer(address: Address, key: bytes) -> None:
 
 
 def _trainer_file(address: Address) -> Path:
-    return home() / "trainers" / f"{digest(str(address).encode())}.key"
+    return keys_folder() / "trainers" / f"{digest(str(address).encode())}.key"
 
 
 def write_key(path: Path, key: bytes, note: str) -> None:

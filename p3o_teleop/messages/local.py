@@ -9,12 +9,12 @@ from filelock import FileLock, Timeout
 
 from p3o_teleop.files import write_atomically
 from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import digest, home
+from p3o_teleop.messages.keys import digest, keys_folder
 
 
 def _notices() -> Path:
     # Machines in a lab may share one home.
-    return home() / "running" / digest(socket.gethostname().encode())
+    return keys_folder() / "running" / digest(socket.gethostname().encode())
 
 
 @contextmanager

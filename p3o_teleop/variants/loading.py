@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from p3o_teleop.errors import BadInputError, suggest
+from p3o_teleop.files import PathLike, user_path
 from p3o_teleop.observation import SIZE
 from p3o_teleop.toml_files import read_toml, require_known
 from p3o_teleop.variants.builtin import BUILT_IN, random_variant
 from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Overlay, Picture, Variant
 
-VariantLike = Variant | dict[str, Any] | str | os.PathLike[str]
+VariantLike = Variant | dict[str, Any] | PathLike
 
 _FILE_KEYS = [key.replace("overlays", "overlay") for key in Variant.__struct_fields__]
 _COLOUR_KEYS = ("ground", "patches", "road", "car", "fog_colour", "colour")
@@ -35,7 +36,7 @@ def load_variant(variant: VariantLike) -> Variant:
         return BUILT_IN[name]
     if seeded := re.fullmatch(r"random-([0-9]{1,18})", name):
         return random_variant(int(seeded[1]))
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_file():
         try:
             return _read(path)
@@ -85,7 +86,7 @@ def _picture(folder: Path, name: str) -> Picture:
     """The image, scaled so that its shorter side spans the frame."""
     from PIL import Image, ImageOps
 
-    path = folder / Path(name).expanduser()
+    path = folder / user_path(name)
     if not path.is_file():
         beside = sorted(each.name for each in path.parent.glob("*.*"))[:20]
         mend = suggest(path.name, [*_BACKGROUNDS, *beside])

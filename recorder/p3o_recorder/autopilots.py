@@ -22,7 +22,7 @@ class Autopilot(Protocol):
     def act(self, env: VariantCarRacing) -> Actions: ...
 
 
-class Scripted:
+class ScriptedAutopilot:
     kind: DriverKind = "scripted"
 
     def __init__(self, *, analog: bool = False) -> None:
@@ -38,7 +38,7 @@ class Scripted:
         return self._driver.act(env.course, env.pose)
 
 
-class Agent:
+class AgentAutopilot:
     kind: DriverKind = "agent"
 
     def __init__(self, pilot: Pilot) -> None:

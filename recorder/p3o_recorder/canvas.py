@@ -12,6 +12,7 @@ from pygame import FRect, Rect, Surface
 from p3o_recorder import theme
 from p3o_teleop.observation import Pixels
 from p3o_teleop.variants import Colour
+from p3o_teleop.words import one_line
 
 Point = tuple[float, float]
 Anchor = Literal["midleft", "center", "midright"]
@@ -116,7 +117,7 @@ class Canvas:
 
 def _printable(text: str) -> str:
     """One line that SDL accepts, and no longer than any window is wide."""
-    return "".join(each if each.isprintable() else " " for each in text[:400])
+    return one_line(text[:400])
 
 
 @lru_cache(maxsize=512)

@@ -3,18 +3,18 @@
 from enum import Enum
 from functools import partial
 
-from p3o_recorder.autopilots import Agent
+from p3o_recorder.autopilots import AgentAutopilot
 from p3o_recorder.canvas import Canvas, Point
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.intents import DIRECTIONS, Intent
+from p3o_recorder.gif_maker import GifMaker
 from p3o_recorder.link import Link, Pilot
 from p3o_recorder.outing import Outing
 from p3o_recorder.reel import Shot, shots_of
+from p3o_recorder.screen import Offer, Screen
 from p3o_recorder.session import Phase
-from p3o_recorder.shell import Offer, Screen
 from p3o_recorder.trainer_keys import TrainerKeys
 from p3o_recorder.views import chrome, coach, comparison, driving
-from p3o_recorder.watcher import GifMaker
 from p3o_teleop.observation import FPS, ZOOM_IN_FRAMES
 
 SETTLE_TICKS = FPS
@@ -35,7 +35,7 @@ class Cockpit(Screen):
         self._trainer_keys = TrainerKeys(self._link, self._notices) if self._link else None
         self._stand_in = self._session.autopilot
         """The scripted driver, if it takes the person's place in the Drive view."""
-        self._agent: Agent | None = None
+        self._agent: AgentAutopilot | None = None
         self._settle = 0
         self._tried: set[int] = set()
         self.view = View.DRIVE
@@ -69,7 +69,7 @@ class Cockpit(Screen):
         self.interrupt()
         self.view = view
         if view is View.CORRECT and self._link and not self._agent:
-            self._agent = Agent(self._outing.closing(Pilot(self._link)))
+            self._agent = AgentAutopilot(self._outing.closing(Pilot(self._link)))
         self._session.hand_to(self._agent if view is View.CORRECT else self._stand_in)
 
     def click(self, point: Point) -> None:
@@ -149,7 +149,7 @@ class Cockpit(Screen):
 
     def _start(self) -> None:
         autopilot = self._session.autopilot
-        if not isinstance(autopilot, Agent) or autopilot.pilot.ready:
+        if not isinstance(autopilot, AgentAutopilot) or autopilot.pilot.ready:
             self._session.start()
 
     def _undo(self) -> None:

@@ -10,6 +10,7 @@ from p3o_recorder.stopping import Stop
 from p3o_recorder.window import Window, has_display
 from p3o_teleop import console
 from p3o_teleop.variants import load_variant
+from p3o_teleop.words import count
 
 
 def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
@@ -22,7 +23,7 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
         from p3o_recorder.launch import run_drive
 
         report = run_drive(options, variant, window, stop)
-    lines = [f"Kept {report.episodes} episode{'s' * (report.episodes != 1)} in {options.store}"]
+    lines = [f"Kept {count(report.episodes)} in {options.store}"]
     if report.run:
         lines.append(f"The run is {report.run}")
     console.report(report, "\n".join(lines), json=options.json)

@@ -1,7 +1,6 @@
 """`p3o demo`: one scripted lap through a real store and a real trainer, scored before and after."""
 
 import subprocess
-import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,6 +29,7 @@ from p3o_recorder.window import Window
 from p3o_teleop import console
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.files import DATA_HOME
+from p3o_teleop.processes import P3O
 from p3o_teleop.variants import load_variant
 
 TRACKS = 5
@@ -72,7 +72,7 @@ def _outcome(before: float, after: float) -> str:
 
 def _score(policy: str, variant: str) -> float:
     """In another process, because the recorder never imports torch."""
-    command = [sys.executable, "-P", "-m", "p3o_teleop", "eval", policy, f"--variant={variant}"]
+    command = [*P3O, "eval", policy, f"--variant={variant}"]
     done = subprocess.run([*command, f"--tracks={TRACKS}", "--json"], capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -182,7 +182,7 @@ def _run_unseen(outing: Outing, demo: Demo, stop: Stop) -> None:
 
 
 def run_demo(variant_name: str, out: Path | None, stop: Stop, *, seen: bool) -> DemoReport:
-    variant, folder = load_variant(variant_name), fresh_folder(out and out.expanduser()).absolute()
+    variant, folder = load_variant(variant_name), fresh_folder(out).absolute()
     options = DriveOptions(
         variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=MOST_SECONDS
     )

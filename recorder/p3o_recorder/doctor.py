@@ -14,7 +14,7 @@ from rich.table import Table
 
 from p3o_teleop import console
 from p3o_teleop.errors import P3OError
-from p3o_teleop.files import DATA_HOME
+from p3o_teleop.files import DATA_HOME, settings_folder
 
 _TRAINER_SECONDS = 15
 
@@ -45,9 +45,11 @@ def doctor(
         "pygame": _pygame,
         "Box2D": _box2d,
         "torch": partial(_version, "torch"),
+        "simulator": _simulator,
         "display": _display,
         "pads": partial(_pads, pad_seconds),
-        "folder": partial(_folder, folder),
+        "folder": partial(_folder, folder, "give --store, --workspace and --out elsewhere"),
+        "settings": partial(_folder, settings_folder(), "set P3O_HOME to another folder"),
     }
     if trainer:
         checks["trainer"] = partial(_trainer, trainer)
@@ -96,6 +98,17 @@ def _box2d() -> str:
     return f"Box2D {Box2D.__version__}, {_version('gymnasium')}"
 
 
+def _simulator() -> str:
+    from p3o_teleop.jit import cache_folder
+
+    if (folder := cache_folder()) is None:
+        raise P3OError(
+            "its compiled code cannot be kept, so every command compiles it again; "
+            "set NUMBA_CACHE_DIR to a folder that you can write"
+        )
+    return f"{_version('numba')}, which keeps compiled code in {folder}"
+
+
 def _display() -> str:
     import pygame
 
@@ -136,15 +149,13 @@ def _pads(seconds: float) -> str:
     )
 
 
-def _folder(folder: Path) -> str:
+def _folder(folder: Path, mend: str) -> str:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
             file.write(bytes(4096))
     except OSError as error:
-        raise P3OError(
-            f"{existing} cannot be written ({error.strerror}); give --store and --out elsewhere"
-        ) from None
+        raise P3OError(f"{existing} cannot be written ({error.strerror}); {mend}") from None
     return f"{folder} can be written"
 
 

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from p3o_datasets import require_room_for_store
 from p3o_datasets.schema import NAME_LIMIT
+from p3o_recorder.controls.profiles import Profile
 from p3o_teleop import seeds
-from p3o_teleop.errors import BadInputError, suggest
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.files import DATA_HOME
-from p3o_teleop.method_names import METHOD_NAMES
+from p3o_teleop.method_names import require_method
 
 DEFAULT_VARIANT = "env6"
 """One in which the source policy fails."""
@@ -49,9 +50,9 @@ class DriveOptions(Struct, frozen=True):
     """Where the embedded trainer keeps its runs."""
     throttle: Literal["gentle", "full"] = "gentle"
     """Gentle holds the car to a speed at which most corners need no brake."""
-    dead_zone: float = 0.12
+    dead_zone: float = Profile().dead_zone
     """The share of a stick's or trigger's travel that does nothing."""
-    curve: float = 1.6
+    curve: float = Profile().curve
     """Steering is the stick's travel to this power."""
     analog: bool = False
     """The scripted driver moves a stick instead of tapping keys."""
@@ -73,9 +74,8 @@ class DriveOptions(Struct, frozen=True):
                 raise BadInputError(
                     f"{text[:20]!r} is not a name; give at most {NAME_LIMIT} printable characters"
                 )
-        if self.method not in (None, *METHOD_NAMES):
-            mend = suggest(str(self.method), METHOD_NAMES)
-            raise BadInputError(f'"{self.method}" is not a method; {mend}')
+        if self.method is not None:
+            require_method(self.method)
         if self.headless and self.driver == "human":
             raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
         if self.trainer == "none" and (self.method or self.seconds or self.only):

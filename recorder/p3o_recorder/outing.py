@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from typing import Protocol, TypeVar
 
 from p3o_datasets import Writer, create_store
-from p3o_recorder.autopilots import Scripted
+from p3o_recorder.autopilots import ScriptedAutopilot
 from p3o_recorder.link import Link
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.pacing import PERIOD, Pacer
@@ -48,7 +48,7 @@ class Outing(ExitStack):
         self._writer = Writer(store)
         self.session = Session(env, self._writer, first_track(options.seed), options.name)
         if options.driver == "scripted":
-            self.session.hand_to(Scripted(analog=options.analog))
+            self.session.hand_to(ScriptedAutopilot(analog=options.analog))
             self.session.start(countdown=False)
         if link:
             plan = Plan(options.method, seconds=options.seconds, only=options.only)

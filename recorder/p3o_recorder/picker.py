@@ -5,7 +5,7 @@ from functools import partial
 from p3o_recorder.canvas import Canvas, Point
 from p3o_recorder.controls.intents import Intent
 from p3o_recorder.notices import Notices
-from p3o_recorder.shell import Offer, Screen
+from p3o_recorder.screen import Offer, Screen
 from p3o_recorder.views import chrome, gallery
 from p3o_teleop.variants import BUILT_IN, Variant
 

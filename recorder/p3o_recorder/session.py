@@ -25,8 +25,8 @@ class Phase(Enum):
     PAUSED = auto()
 
 
-class Result(NamedTuple):
-    """A finished episode."""
+class Recap(NamedTuple):
+    """What the window says of a finished episode."""
 
     id: str
     seed: int
@@ -54,9 +54,9 @@ class Session:
         self.env, self.writer, self._driver_name = env, writer, driver_name
         self._fresh_seed = first_seed
         self.autopilot: Autopilot | None = None
-        self.kept: list[Result] = []
-        self.binned: list[Result] = []
-        self.last: Result | None = None
+        self.kept: list[Recap] = []
+        self.binned: list[Recap] = []
+        self.last: Recap | None = None
         """The latest episode to end, wherever it is now."""
         self._load(None)
 
@@ -97,7 +97,7 @@ class Session:
                 ending = "discarded"  # The agent drove alone, so there is nothing to learn.
             episode_id = self.writer.finish(ending)
             assert episode_id
-            self.last = Result(
+            self.last = Recap(
                 episode_id,
                 self.seed,
                 self.frames,
@@ -181,7 +181,7 @@ class Session:
             return "lap"
         return "time-limit" if self.frames == FRAME_LIMIT else None
 
-    def _move(self, source: list[Result], target: list[Result]) -> None:
+    def _move(self, source: list[Recap], target: list[Recap]) -> None:
         self.last = source.pop()
         target.append(self.last)
         self.writer.set_deleted(self.last.id, target is self.binned)

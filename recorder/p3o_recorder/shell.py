@@ -2,51 +2,17 @@
 
 import gc
 import sys
-from collections.abc import Callable
-from typing import NamedTuple
 
-from p3o_recorder.canvas import Canvas, Point
+from p3o_recorder.canvas import Point
 from p3o_recorder.controls.devices import Controls
-from p3o_recorder.controls.intents import Intent
+from p3o_recorder.controls.intents import DIRECTIONS, Intent
 from p3o_recorder.controls.pad import Pad
 from p3o_recorder.controls.wizard import Wizard
 from p3o_recorder.pacing import Pacer
+from p3o_recorder.screen import Offer, Screen
 from p3o_recorder.stopping import Stop
 from p3o_recorder.views import chrome, dialogs
 from p3o_recorder.window import Window
-
-
-class Offer(NamedTuple):
-    """Something that can be done just now."""
-
-    purpose: str
-    """What the menu says of it. If empty, the menu leaves it out."""
-    do: Callable[[], object]
-    hint: str = ""
-    """A word or two for the row of key hints."""
-
-
-class Screen:
-    done = False
-
-    @property
-    def recording(self) -> bool:
-        return False
-
-    def offers(self) -> dict[Intent, Offer]:
-        return {}
-
-    def click(self, point: Point) -> None:
-        """The mouse was clicked here."""
-
-    def tick(self) -> None:
-        """Move on by a fiftieth of a second."""
-
-    def interrupt(self) -> None:
-        """The person is about to attend to something else."""
-
-    def draw(self, canvas: Canvas) -> None:
-        raise NotImplementedError
 
 
 class Shell:
@@ -136,7 +102,7 @@ class Shell:
 
     def _steer_menu(self, intent: Intent, row: int) -> None:
         menu = self._menu()
-        if intent in (Intent.UP, Intent.LEFT, Intent.DOWN, Intent.RIGHT):
+        if intent in DIRECTIONS:
             self._menu_row = (row + (-1 if intent in (Intent.UP, Intent.LEFT) else 1)) % len(menu)
             return
         self._menu_row = None

@@ -81,9 +81,9 @@ def test_a_lap_reads_back_exactly(store, frames):
 def test_a_discarded_lap_waits_in_the_bin_and_can_be_brought_back_at_once(store):
     with Writer(store) as writer:
         write(writer, made_up_arrays(5))
-        binned = writer.discard()
+        binned = writer.finish("discarded")
         write(writer, made_up_arrays(5))
-        restored = writer.discard()
+        restored = writer.finish("discarded")
         writer.set_deleted(restored, False)
     store.refresh()
     assert [each.id for each in store] == [restored]

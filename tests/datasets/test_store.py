@@ -27,7 +27,7 @@ from p3o_datasets import (
 )
 from p3o_datasets.verification import verify
 from p3o_teleop.errors import BadInputError
-from tests.datasets.laps import assert_same_arrays, fingerprint, made_up
+from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
 from tests.datasets.shell import data, data_json, refusal
 
 FRAMES = 30
@@ -145,6 +145,17 @@ def test_a_different_simulation_fails_only_on_the_platform_that_recorded_it(
     store.add(Episode(replace(episode.info, seed=3, **elsewhere), Labels(), episode.read))
     assert [each.status for each in verify(store)] == [status]
     assert data("verify", store.path)[0] == (status == "damaged")
+
+
+def test_laps_that_are_simulated_on_several_cores_each_get_their_own_finding(store, tmp_path):
+    good = record(store, 1001)
+    store.add(Episode(replace(good.info, id="f" * 32, seed=3), Labels(), good.read))
+    store.refresh()
+    assert {each.id: each.status for each in verify(store)} == {good.id: "ok", "f" * 32: "damaged"}
+    options = "--format", "zip", "--out", tmp_path / "fog.zip", "--variant", "fog"
+    status, _, error = data("export", store.path, *options)
+    assert (status, "ffffffff drives differently" in error) == (1, True)
+    assert not (tmp_path / "fog.zip").exists()
 
 
 def test_labels_written_just_before_a_kill_are_not_taken_for_a_lost_episode(store):

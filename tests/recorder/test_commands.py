@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ import pytest
 from p3o_datasets import open_store
 from p3o_recorder.demo import fresh_folder
 from p3o_teleop import seeds
-from tests.commands import P3O, p3o_json, refusal
+from p3o_teleop.processes import P3O
+from tests.commands import p3o_json, refusal
 from tests.recorder.desktop import AVAILABLE, Desktop, wait_until
 
 SCRIPTED = "drive", "--driver", "scripted", "--headless"
@@ -115,7 +117,8 @@ def test_real_keys_reach_the_store_and_previews_come_back(tmp_path):
         desktop.xdotool("key", "a", "sleep", "0.5", "key", "Right", "sleep", "0.5", "keyup", "Up")
         desktop.xdotool("key", "Return", "key", "Tab")
         # The trainer holds the lap once its run has a second metric.
-        wait_until(lambda: any(f.read_text().count("\n") > 1 for f in tmp_path.rglob("metrics.*")))
+        curves = partial(tmp_path.glob, "p3o-data/runs/[!.]*/metrics.jsonl")
+        wait_until(lambda: any(curve.read_text().count("\n") > 1 for curve in curves()))
         time.sleep(2)
         desktop.xdotool("key", "Escape")
         report = report_of(process)

@@ -10,7 +10,7 @@ from PIL import Image
 from p3o_datasets import Range, create_store, open_store
 from p3o_recorder import theme
 from p3o_recorder.canvas import Canvas
-from p3o_recorder.replay.controls import Controls
+from p3o_recorder.replay.controls import ReplayControls
 from p3o_recorder.replay.review import Review
 from p3o_recorder.replay.views import layout
 from p3o_recorder.replay.views.lettering import draw_words
@@ -22,7 +22,10 @@ class Viewer:
     def __init__(self, store, gifs):
         pygame.display.init()
         self.store, self.review = store, Review(open_store(store.path), gifs=gifs)
-        self.controls, self.canvas = Controls(self.review), Canvas(pygame.Surface((1280, 720)))
+        self.controls, self.canvas = (
+            ReplayControls(self.review),
+            Canvas(pygame.Surface((1280, 720))),
+        )
 
     def send(self, kind, **fields):
         self.controls.handle(pygame.event.Event(kind, fields), self.canvas)

@@ -2,9 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.faults.rig import kill, lap, wait_for
+from benchmarks.faults.rig import VARIANT, kill, lap, wait_for
 from p3o_recorder.link import open_watch
 from p3o_teleop.messages.local import running_trainer
+from p3o_trainer.config import RunConfig
+from p3o_trainer.new_runs import create_run
 from p3o_trainer.runs import Run
 from p3o_trainer.training import Training
 
@@ -40,3 +42,12 @@ def test_an_embedded_trainer_can_be_watched_and_ends_with_its_killed_recorder(
     # It saved, and let go of the run: resuming drops nothing that a watcher had seen.
     Training.resume(Path(run)).close()
     assert tuple(Run.open(run).metrics()[: len(curve)]) == curve
+
+
+def test_with_no_trainer_the_newest_run_is_watched_even_a_demos(tmp_path, monkeypatch):
+    monkeypatch.setenv("P3O_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    for folder in "p3o-data/runs/older", "p3o-data/demo-1/runs/newer":
+        create_run(Path(folder), VARIANT, RunConfig())
+    with open_watch(None) as link:
+        assert Path(wait_for(lambda: link.status.run, "the run")).name == "newer"

@@ -16,7 +16,7 @@ from p3o_teleop.variants import load_variant
 from p3o_trainer.config import RunConfig
 from p3o_trainer.service.exhibit import Exhibit
 from p3o_trainer.service.inbox import Inbox
-from p3o_trainer.service.jobs import Job, NotNowError, require_method
+from p3o_trainer.service.jobs import Job, NotNowError
 from p3o_trainer.training import Training
 
 
@@ -104,8 +104,3 @@ def test_a_shown_run_is_training_just_while_something_has_it_open(tmp_path):
         assert exhibit.status(None).state is State.TRAINING
     exhibit.tick()
     assert exhibit.status(None).state is State.FINISHED
-
-
-def test_a_client_cannot_name_a_file_as_its_method():
-    with pytest.raises(BadInputError, match="is not a method"):
-        require_method(Plan("mine.py:METHOD"))

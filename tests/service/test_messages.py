@@ -9,7 +9,7 @@ from msgspec import Raw, msgpack
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.messages import Plan, Sight, wire
 from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import Invitation, KeyPair, home, own_keys
+from p3o_teleop.messages.keys import Invitation, KeyPair, keys_folder, own_keys
 from p3o_teleop.variants import random_variant
 
 
@@ -64,9 +64,12 @@ def test_a_users_key_is_made_once_and_kept_private(tmp_path, monkeypatch):
     assert own_keys() == keys
     assert repr(keys.secret) not in repr(keys)
     if os.name == "posix":
-        modes = [stat.S_IMODE(path.stat().st_mode) for path in (home(), home() / "secret.key")]
+        modes = [
+            stat.S_IMODE(path.stat().st_mode)
+            for path in (keys_folder(), keys_folder() / "secret.key")
+        ]
         assert modes == [0o700, 0o600]
-    (home() / "secret.key").write_bytes(b"\xff")
+    (keys_folder() / "secret.key").write_bytes(b"\xff")
     with pytest.raises(BadInputError, match=r"secret\.key: this key is damaged"):
         own_keys()
 

@@ -62,7 +62,6 @@ def test_a_lap_is_trained_on_and_every_watcher_sees_the_run(trainer, connect, st
             pilot.show(frame)
             wait_for(lambda: pilot.answered, "an answer")
             assert np.array_equal(pilot.action(), policy(frame))
-        assert pilot.late == 0
 
 
 def test_only_the_jobs_own_variant_is_sent_and_labels_from_elsewhere_follow(
@@ -120,11 +119,15 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
     assert run_after("") == second
 
 
-def test_an_unknown_method_is_refused_with_the_nearest(connect, store):
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [("p3o-repiant", 'did you mean "p3o-repaint"'), ("mine.py:METHOD", "is not a method")],
+)
+def test_a_method_that_is_not_built_in_is_refused(connect, store, method, reason):
     link = connect()
-    link.teach(store.path, VARIANT, replace(BRIEF, method="p3o-repiant"))
+    link.teach(store.path, VARIANT, replace(BRIEF, method=method))
     wait_for(lambda: link.status.state is State.REFUSED, "the refusal")
-    assert 'did you mean "p3o-repaint"' in link.status.detail
+    assert reason in link.status.detail
 
 
 def test_a_job_with_no_frame_to_learn_from_says_so(connect, store):

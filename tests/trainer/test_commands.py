@@ -1,22 +1,27 @@
+import os
+from inspect import signature
+
 import gymnasium
 import pytest
 
 from p3o_datasets import create_store
 from p3o_teleop.cli import main
-from p3o_teleop.errors import BadInputError
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.variants import BUILT_IN
-from p3o_trainer import evaluate, load_policy, transfer
+from p3o_trainer import commands, evaluate, load_policy, offline, transfer
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.policy_files import SHIPPED_SOURCE
 from tests.commands import p3o_json
 
 OWN_POLICY = """
+from my_pedals import ACTION
+
 class Straight:
     def reset(self):
         print("chatter")
 
     def __call__(self, frame):
-        return [0, 1, 0]
+        return ACTION
 """
 
 
@@ -45,10 +50,39 @@ def test_the_source_laps_on_both_engines_alike():
 
 def test_a_users_policy_scores_the_same_in_any_number_of_processes(tmp_path):
     (tmp_path / "mine.py").write_text(OWN_POLICY)
-    name = f"{tmp_path / 'mine.py'}:Straight"
-    shared = p3o_json("eval", name, "--variant", "env1", "--tracks", 16, "--engine", "fast")
+    (tmp_path / "my_pedals.py").write_text("ACTION = [0, 1, 0]")
+    (tmp_path / "numpy.py").write_text("raise ImportError('this must not hide the real one')")
+    name, options = f"{tmp_path / 'mine.py'}:Straight", "--variant env1 --tracks 16 --engine fast"
+    shared = p3o_json("eval", name, *options.split(), cwd=tmp_path)
     assert tuple(shared["scores"]) == evaluate(name, "env1", 16, engine="fast", cores=1).scores
     assert len(set(shared["scores"])) > 10
+
+
+def test_a_scoring_process_that_dies_fails_the_evaluation(tmp_path):
+    dies_in_a_child = f"import os\nif os.getpid() != {os.getpid()}: os._exit(3)\n"
+    own = OWN_POLICY.replace("from my_pedals import ACTION", "ACTION = [0, 1, 0]")
+    (tmp_path / "mine.py").write_text(dies_in_a_child + own)
+    with pytest.raises(P3OError, match="ended with status 3"):
+        evaluate(f"{tmp_path / 'mine.py'}:Straight", "env1", 16, engine="fast", cores=2)
+
+
+@pytest.mark.parametrize("name", ["transfer", "pretrain"])
+def test_the_function_takes_the_options_of_its_command(name):
+    command, function = (
+        {each.name: each.default for each in signature(getattr(module, name)).parameters.values()}
+        for module in (commands, offline)
+    )
+    assert command | {"started": None} == function | {"json": False}
+
+
+def test_resuming_names_an_option_that_it_cannot_change(store, tmp_path, capsys):
+    run = transfer(store, tmp_path / "run", method="zero-shot", frames=5000)
+    transfer(store, run, method="zero-shot", frames=5000, resume=True)
+    assert not capsys.readouterr().err
+    transfer(store, run, frames=9000, resume=True)
+    assert capsys.readouterr().err.startswith("--frames has no effect")
+    with pytest.raises(BadInputError, match="a run of p3o transfer"):
+        offline.pretrain(run, resume=True)
 
 
 @pytest.mark.parametrize(

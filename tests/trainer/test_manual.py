@@ -14,6 +14,7 @@ from p3o_teleop.cli import COMMANDS, main
 from p3o_teleop.errors import BadInputError
 from p3o_trainer import load_policy, transfer
 from p3o_trainer.runs import Run
+from p3o_trainer.service.exhibit import Exhibit
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -77,6 +78,8 @@ def test_a_stable_baselines_policy_is_prompted_and_stays_frozen(store, monkeypat
     assert all(ours[name].equal(weight) for name, weight in theirs.items())
     with pytest.raises(BadInputError, match="--source"):
         load_policy(run.path)
+    with pytest.raises(BadInputError, match="cannot be watched"):
+        Exhibit(run.path)
 
 
 def test_the_notebook_runs():

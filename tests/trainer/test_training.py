@@ -1,6 +1,5 @@
 import hashlib
 import shutil
-import time
 from contextlib import closing
 
 import numpy as np
@@ -18,10 +17,9 @@ from p3o_trainer.config import PolicyConfig, RunConfig
 from p3o_trainer.devices import suited_to
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.methods import METHODS, PRETRAIN
-from p3o_trainer.nets.agent import Agent
-from p3o_trainer.offline import train
-from p3o_trainer.policy_files import SHIPPED_SOURCE, encode_policy, load_agent, unpack
+from p3o_trainer.policy_files import SHIPPED_SOURCE, load_agent
 from p3o_trainer.runs import Run
+from p3o_trainer.tensor_files import unpack
 from p3o_trainer.training import Training
 
 ENV6 = BUILT_IN["env6"]
@@ -85,13 +83,8 @@ def test_ppo_learns_to_drive_from_nothing(tmp_path):
 def test_the_papers_input_and_actions_make_a_source(store, tmp_path):
     tiny = {"updates": 1, "cars": 2, "steps": 4}
     policy = PolicyConfig(size=96, actions="gaussian")
-    config = RunConfig(PRETRAIN, frames=5000, settings=tiny)
     source = tmp_path / "source"
-    train(
-        Training.create(source, ENV6, config, encode_policy(Agent(policy), ENV6)),
-        (),
-        time.monotonic(),
-    )
+    pretrain(source, variant=ENV6, size=96, actions="gaussian", settings=tiny)
     run = transfer(
         store,
         tmp_path / "run",
@@ -187,3 +180,15 @@ def test_a_gpu_gets_larger_batches_only_where_frames_are_not_counted():
     assert (imitate, reinforce.cars, reinforce.minibatch) == (method.stages[0], 128, 512)
     assert suited_to(gpu, method, RunConfig(frames=100_000)) == method
     assert suited_to(torch.device("cpu"), method, RunConfig()) == method
+
+
+def test_a_new_lap_gives_a_finished_run_its_seconds_again(lap, tmp_path):
+    config = RunConfig("p3o-repaint-step1", seconds=600, settings={"Align.updates": 5})
+    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+        training.position.spent.seconds = 600
+        training.teach([lap])
+        step_until(training, lambda: training.done)
+        assert [metric.stage for metric in training.run.metrics()] == ["source"]
+        training.teach([lap, scripted_lap(ENV6, 0, 1, frames=200)])
+        training.step()
+        assert training.run.metrics()[-1].stage == "step 1"

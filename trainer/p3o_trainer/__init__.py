@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from p3o_trainer.driver import load_policy
     from p3o_trainer.evaluation import evaluate
+    from p3o_trainer.loaded_policy import load_policy
     from p3o_trainer.offline import pretrain, transfer
 
 __all__ = ["evaluate", "load_policy", "pretrain", "transfer"]
 
 _MODULES = {
     "evaluate": "evaluation",
-    "load_policy": "driver",
+    "load_policy": "loaded_policy",
     "pretrain": "offline",
     "transfer": "offline",
 }

@@ -1,23 +1,19 @@
 """The fast simulator as learners see it: images in, shaped rewards out, nothing else."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from p3o_teleop import seeds
-from p3o_teleop.cores import usable_cores
 from p3o_teleop.observation import EPISODE_FRAMES
-from p3o_teleop.sim.batch import Simulator
-from p3o_teleop.sim.physics import FRAME_COST
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.look import CAR, EVEN_KERB, ROAD, Palette
 from p3o_trainer.algos.stage import Outcome
+from p3o_trainer.cars import Cars
 from p3o_trainer.nets.agent import Agent
-from p3o_trainer.nets.images import stack_onto, to_images
 
 OFF_ROAD_COST = 0.25
 """For each wheel off the road on each frame. It keeps a margin from where tiles are missed."""
@@ -28,36 +24,6 @@ STALL_FRAMES = 60
 REWARD_SCALE = 1 / 50
 RENDER_NOISE = 12
 """The most levels by which the ground, patches and road vary from frame to frame."""
-
-
-class Cars:
-    """A simulator that an agent can look at."""
-
-    def __init__(self, variant: Variant, agent: Agent, count: int) -> None:
-        threads = usable_cores() if agent.device.type != "cpu" else 1
-        self.config, self.device = agent.config, agent.device
-        self.simulator = Simulator(
-            variant, count, threads=threads, show_score=self.config.sees_score
-        )
-        self.state = self.simulator.cars
-        self._images: Tensor | None = None
-
-    def look(self, palettes: Palette | None = None) -> Tensor:
-        """Once for each decision."""
-        images = to_images(self.simulator.observe(palettes), self.config)
-        first = torch.from_numpy(self.state["frame"] == 0)
-        self._images = stack_onto(self._images, images, first, self.config.stack)
-        return self._images.to(self.device)
-
-    def redraw_in(self, variant: Variant) -> Tensor:
-        return to_images(self.simulator.observe_in(variant), self.config).to(self.device)
-
-    def drive(self, actions: Tensor, frames: int) -> NDArray[np.float64]:
-        return self.simulator.step(actions.cpu().numpy(), frames)[0]
-
-    def stalled_for(self, frames: int) -> NDArray[np.bool_]:
-        stalled: NDArray[np.bool_] = self.state["frame"] - self.state["last_tile_frame"] > frames
-        return stalled
 
 
 class Arena(Cars):
@@ -82,7 +48,7 @@ class Arena(Cars):
 
     def observe(self) -> Tensor:
         if self._seen is None:
-            self._seen = self.look(self._noisy_palettes() if self._render_noise else None)
+            self._seen = self.see(self._noisy_palettes() if self._render_noise else None)
         return self._seen
 
     def step(self, actions: Tensor) -> Outcome:
@@ -122,25 +88,3 @@ class Arena(Cars):
         road = palettes[:, ROAD : ROAD + 1]
         palettes[:, EVEN_KERB:] += uniform(0, 1, (count, 2, 1)) * (road - palettes[:, EVEN_KERB:])
         return palettes.clip(0, 255)
-
-
-def drive_tracks(
-    agent: Agent, variant: Variant, tracks: Sequence[int], give_up_after: int = EPISODE_FRAMES
-) -> tuple[NDArray[np.float64], int]:
-    """The unshaped score of one standard episode on each track, and the frames that it took.
-
-    A car that finds no new tile for `give_up_after` frames is scored as if it never did again.
-    """
-    cars = Cars(variant, agent, len(tracks))
-    for car, seed in enumerate(tracks):
-        cars.simulator.start(car, seed, look_seed=seed)
-    scores, state = np.zeros(len(tracks)), cars.state
-    for frame in range(0, EPISODE_FRAMES, agent.config.repeat):
-        frames = min(agent.config.repeat, EPISODE_FRAMES - frame)
-        scores += cars.drive(agent.act(cars.look()), frames)
-        stalled = cars.stalled_for(give_up_after) & ~state["terminated"]
-        scores -= stalled * FRAME_COST * (EPISODE_FRAMES - state["frame"])
-        state["terminated"] |= stalled
-        if state["terminated"].all():
-            break
-    return scores, int(state["frame"].sum())

@@ -39,7 +39,7 @@ class Budget:
         spent, before = position.spent, position.spent_before_stage
         next_update = stage.decisions_per_update * self._repeat * stage.drives_in_target
         last_frame = self.frames - self._frames_in_hand - next_update
-        last_second = self.seconds - self._seconds_in_hand
+        last_second = position.seconds_renewed_at + self.seconds - self._seconds_in_hand
         if spent.frames > last_frame or spent.seconds > last_second:
             return 1.0
         return max(

@@ -6,15 +6,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 from safetensors import SafetensorError
-from torch import Tensor
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.files import write_atomically
 from p3o_trainer.algos.stage import Learner
 from p3o_trainer.nets.agent import Agent
-from p3o_trainer.policy_files import pack, unpack
-
-Tensors = dict[str, Tensor]
+from p3o_trainer.tensor_files import Tensors, pack, unpack
 
 
 class Spent(Struct):
@@ -31,6 +28,8 @@ class Position(Struct):
     stage: int = -1
     """Counts the method's stages from 0. Before them, the agent is scored as it starts."""
     spent_before_stage: Spent = msgspec.field(default_factory=Spent)
+    seconds_renewed_at: float = 0.0
+    """When it had last finished, if a lesson has come since. Its seconds count from there."""
     updates: int = 0
     updates_scored: int = 0
     """How many of this stage's updates had been made at its last score."""

@@ -4,13 +4,13 @@ import sys
 import time
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
 from p3o_teleop import console, seeds
 from p3o_teleop.method_names import DEFAULT_METHOD
-from p3o_trainer.config import Device, PolicyConfig
+from p3o_trainer.config import ActionKind, Device, Engine, Size
 
 if TYPE_CHECKING:
     from p3o_trainer.offline import Result
@@ -24,8 +24,8 @@ def pretrain(
     variant: str = "env0",
     seconds: float | None = None,
     seed: int = 0,
-    size: Literal[48, 96] = 48,
-    actions: Literal["discrete", "gaussian"] = "discrete",
+    size: Size = 48,
+    actions: ActionKind = "discrete",
     settings: Settings = None,
     device: Device = "auto",
     resume: bool = False,
@@ -35,7 +35,7 @@ def pretrain(
 
     Args:
         out: A new folder for the run.
-        variant: The look to learn: a built-in name or a TOML file.
+        variant: Where to learn: a built-in name or a TOML file.
         seconds: Stop within this time.
         seed: For the weights and the training tracks.
         size: The side of the image that the policy sees. The paper's is 96.
@@ -51,7 +51,8 @@ def pretrain(
     result = offline.pretrain(
         out,
         variant=variant,
-        policy=PolicyConfig(size=size, actions=actions),
+        size=size,
+        actions=actions,
         seconds=seconds,
         seed=seed,
         device=device,
@@ -84,7 +85,8 @@ def transfer(
     Args:
         store: The demonstrations.
         out: A new folder for the run.
-        method: p3o-repaint, p3o, another of docs/method.md, or FILE.py:NAME.
+        method: p3o-repaint, p3o, bc, ppo-ft, ppo, lusr, wappo, zero-shot, random, one step of
+            the first two as in p3o-step1, or FILE.py:NAME.
         source: The frozen policy: a run of p3o pretrain, FILE.py:NAME, or the shipped one.
         variant: Which variant to learn, if the store has several.
         only: Learn only from this tag or driver's name. May be repeated.
@@ -125,7 +127,7 @@ def evaluate(
     variant: str | None = None,
     tracks: int = 100,
     first_seed: int = seeds.TEST.start,
-    engine: Literal["gymnasium", "fast"] = "gymnasium",
+    engine: Engine = "gymnasium",
     source: str | None = None,
     json: bool = False,
 ) -> None:
@@ -155,7 +157,7 @@ def evaluate(
 
 def _launch() -> float:
     """When the process began: until now it has only computed."""
-    return time.monotonic() - time.thread_time()
+    return time.perf_counter() - time.thread_time()
 
 
 def _report(result: "Result", *, json: bool) -> None:

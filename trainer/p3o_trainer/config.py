@@ -7,12 +7,15 @@ from msgspec import Meta, Struct
 from p3o_teleop.method_names import DEFAULT_METHOD
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
+Engine = Literal["gymnasium", "fast"]
+Size = Literal[48, 96]
+ActionKind = Literal["discrete", "gaussian"]
 Pedal = tuple[float, float]
 """Gas and brake."""
 
 
 class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
-    size: Literal[48, 96] = 48
+    size: Size = 48
     """The side of the image that the network sees."""
     repeat: Annotated[int, Meta(ge=1, le=50)] = 4
     """Frames for which each decision is held."""
@@ -20,7 +23,7 @@ class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """How many decisions' images it sees at once, oldest first along the channels."""
     sees_score: bool = False
     """The dashboard's score is blanked otherwise, as it tells the time."""
-    actions: Literal["discrete", "gaussian"] = "discrete"
+    actions: ActionKind = "discrete"
     steering: Annotated[tuple[float, ...], Meta(min_length=2, max_length=64)] = (
         -1.0, -0.15, -0.05, 0.0, 0.05, 0.15, 1.0,
     )  # fmt: skip

@@ -1,6 +1,7 @@
 """Chooses between the CPU and a GPU."""
 
 import time
+from functools import cache
 
 import torch
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from p3o_trainer.nets.agent import Agent
 _GPU_WIDTH = 4
 
 
+@cache
 def choose_device(wanted: Device) -> torch.device:
     """With "auto", whichever device does a sample of PPO's work soonest."""
     present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}

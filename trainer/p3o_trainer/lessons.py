@@ -1,5 +1,6 @@
 """From a store's episodes to what learners are shown."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -7,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from p3o_datasets import DamagedError, Episode, spans
+from p3o_datasets.schema import CHUNK_FRAMES
 from p3o_teleop.actions import GAS, STEER, STEERING_LOCK, Actions
 from p3o_teleop.console import say
 from p3o_teleop.observation import ZOOM_IN_FRAMES
@@ -17,14 +20,16 @@ from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.images import to_images
 from p3o_trainer.runs import Used
 
-FRAME_LIMIT = 24_000
+MOST_FRAMES = 24_000
 """Beyond this many, demonstrations are thinned evenly, which bounds the trainer's memory."""
+WIDEST_STEP = 5
+"""To thin them further, whole chunks are passed over, which bounds the time to read them."""
 NEAR_A_TILE = 10
 """Frames."""
 NO_DEMONSTRATIONS = Demonstrations(*torch.empty(3, 0))
-_FRAMES_AT_ONCE = 256
 
 Flags = NDArray[np.bool_]
+Rows = NDArray[np.intp]
 
 
 class Selection(NamedTuple):
@@ -51,29 +56,48 @@ def select(episodes: Iterable[Episode], only: tuple[str, ...]) -> list[Selection
     return chosen
 
 
-def read(
-    chosen: list[Selection], config: PolicyConfig, device: torch.device
-) -> tuple[list[Selection], Demonstrations]:
-    """Those of the chosen that could be read, and their frames."""
-    thinning = -(-sum(int(usable.sum()) for _, usable in chosen) // FRAME_LIMIT)
-    whole, parts = [], []
-    for episode, usable in chosen:
-        with _unless_damaged():
-            rows = np.flatnonzero(usable)[::thinning]
-            batches = np.array_split(rows, len(rows) // _FRAMES_AT_ONCE + 1)
-            frames = (
-                np.stack([episode.observation(row).copy() for row in batch]) for batch in batches
-            )
-            images = torch.cat([to_images(each, config) for each in frames])
-            actions = _decisions(episode.actions, usable, max(config.repeat // episode.stride, 1))
-            parts.append(
-                (images, torch.tensor(actions[rows]), torch.tensor(_on_road(episode)[rows]))
-            )
-            whole.append(Selection(episode, usable))
-    if not parts:
-        return [], NO_DEMONSTRATIONS
-    images, means, on_road = (torch.cat(column).to(device) for column in zip(*parts, strict=True))
-    return whole, Demonstrations(images, means, on_road | ~on_road.any())
+class LessonReader:
+    """It remembers the last lesson's images, so a new lap costs only its own frames."""
+
+    def __init__(self, config: PolicyConfig, device: torch.device) -> None:
+        self._config, self._device = config, device
+        self._images: dict[tuple[str, bytes], Tensor] = {}
+
+    def read(self, chosen: list[Selection]) -> tuple[list[Selection], Demonstrations]:
+        """Those of the chosen that could be read, and their frames."""
+        whole, keys, parts = [], [], []
+        for (episode, usable), rows in zip(chosen, _thinned(chosen), strict=True):
+            with _unless_damaged():
+                key = episode.id, rows.tobytes()
+                images = self._images[key] if key in self._images else self._decode(episode, rows)
+                held = max(self._config.repeat // episode.stride, 1)
+                actions = _decisions(episode.actions, usable, held)[rows]
+                parts.append((images, torch.tensor(actions), torch.tensor(_on_road(episode)[rows])))
+                whole.append(Selection(episode, usable))
+                keys.append(key)
+        if not parts:
+            return [], NO_DEMONSTRATIONS
+        columns = (torch.cat(column).to(self._device) for column in zip(*parts, strict=True))
+        images, means, on_road = columns
+        views = images.tensor_split(np.cumsum([len(part[0]) for part in parts])[:-1].tolist())
+        self._images = dict(zip(keys, views, strict=True))
+        return whole, Demonstrations(images, means, on_road | ~on_road.any())
+
+    def _decode(self, episode: Episode, rows: Rows) -> Tensor:
+        size, (chunks, places) = self._config.size, np.divmod(rows, CHUNK_FRAMES)
+        images = [torch.empty((0, size, size, 3), dtype=torch.uint8)]
+        for chunk in np.unique(chunks).tolist():
+            frames = episode.chunk("observations", chunk)[places[chunks == chunk]]
+            images.append(to_images(frames, self._config))
+        return torch.cat(images).to(self._device)
+
+
+def _thinned(chosen: list[Selection]) -> Iterator[Rows]:
+    thinning = math.ceil(sum(int(usable.sum()) for _, usable in chosen) / MOST_FRAMES)
+    chunk_step = math.ceil(thinning / WIDEST_STEP)
+    for number, (_, usable) in enumerate(chosen):
+        rows = np.flatnonzero(usable)[:: math.ceil(thinning / chunk_step)]
+        yield rows[(rows // CHUNK_FRAMES + number) % chunk_step == 0]
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from msgspec import Struct, ValidationError, convert
 from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import BadInputError, suggest
-from p3o_teleop.method_names import DEFAULT_METHOD, METHOD_NAMES
+from p3o_teleop.method_names import DEFAULT_METHOD, require_method
 from p3o_trainer.algos.alignment import Align
 from p3o_trainer.algos.imitation import Imitate
 from p3o_trainer.algos.lusr import Disentangle
@@ -111,11 +111,10 @@ def method_of(config: RunConfig) -> Method:
         method = _FOR_FOREIGN_SOURCE
     elif is_plugin(config.method):
         method = load_plugin(config.method, Method)
-    elif config.method in METHODS:
-        method = METHODS[config.method]
     else:
-        mend = suggest(config.method, METHOD_NAMES)
-        raise BadInputError(f'"{config.method}" is not a method; {mend}')
+        if config.method != PRETRAIN:
+            require_method(config.method)
+        method = METHODS[config.method]
     stages = list(method.stages)
     for key, value in config.settings.items() if stages else ():
         kind, _, field = key.rpartition(".")

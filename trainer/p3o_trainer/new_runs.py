@@ -16,7 +16,7 @@ from p3o_trainer.methods import method_of
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.plugins import is_plugin
 from p3o_trainer.policy_files import PolicyLike, decode_policy, encode_policy, read_policy
-from p3o_trainer.runs import Record, Run
+from p3o_trainer.runs import Run, RunRecord
 
 
 def create_run(
@@ -37,7 +37,7 @@ def create_run(
     agent = method.agent.around(frozen) if method.from_source else method.agent(frozen.config)
 
     digest = hashlib.sha256(data).hexdigest()
-    run = Run(path, Record(variant=variant, config=config, source_sha256=digest))
+    run = Run(path, RunRecord(variant=variant, config=config, source_sha256=digest))
     path.mkdir(parents=True, exist_ok=True)
     write_atomically(run.source, data)
     for file in (run.best, run.latest):

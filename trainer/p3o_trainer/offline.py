@@ -1,10 +1,10 @@
 """Training from start to end in this process, with no window or socket."""
 
-import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import torch
@@ -13,10 +13,11 @@ from msgspec import Struct
 from p3o_datasets import Episode, open_store
 from p3o_teleop.console import progress_bar, say
 from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.files import PathLike, user_path
 from p3o_teleop.method_names import DEFAULT_METHOD
 from p3o_teleop.variants import Variant, VariantLike, load_variant
 from p3o_trainer.budget import Budget
-from p3o_trainer.config import Device, PolicyConfig, RunConfig
+from p3o_trainer.config import ActionKind, Device, PolicyConfig, RunConfig, Size
 from p3o_trainer.lessons import select
 from p3o_trainer.methods import PRETRAIN, method_of
 from p3o_trainer.nets.agent import Agent
@@ -25,7 +26,7 @@ from p3o_trainer.runs import Run
 from p3o_trainer.threads import at_most_threads
 from p3o_trainer.training import Training
 
-PathLike = str | os.PathLike[str]
+Config = TypeVar("Config", RunConfig, PolicyConfig)
 
 
 class Result(Struct, frozen=True):
@@ -57,26 +58,27 @@ def transfer(
 ) -> Result:
     """Train on a store's episodes, as `p3o transfer` does. The result can be used as a path.
 
-    `started` is the `time.monotonic()` from which `seconds` count, by default now.
+    `started` is the `time.perf_counter()` from which `seconds` count, by default now.
     """
-    started = started or time.monotonic()
-    if resume:
-        run = Run.open(out)
-        config, variant = run.config, run.variant
-    else:
-        config = _checked(
-            method=method,
-            seed=seed,
-            seconds=seconds,
-            frames=frames,
-            only=[only] if isinstance(only, str) else only,
-            device=device,
-            settings=settings or {},
-        )
-    target, episodes = _episodes_in(
-        store, None if variant is None else load_variant(variant), config
+    started = started or time.perf_counter()
+    config = _checked(
+        RunConfig,
+        method=method,
+        seed=seed,
+        seconds=seconds,
+        frames=frames,
+        only=[only] if isinstance(only, str) else only,
+        device=device,
+        settings=settings or {},
     )
-    training = Training(run) if resume else Training.create(Path(out), target, config, source)
+    wanted = None
+    if resume:
+        run = _run_to_resume(out, config)
+        config, wanted = run.config, run.variant
+    elif variant is not None:
+        wanted = load_variant(variant)
+    target, episodes = _episodes_in(store, wanted, config)
+    training = Training(run) if resume else Training.create(user_path(out), target, config, source)
     return train(training, episodes, started)
 
 
@@ -84,32 +86,38 @@ def pretrain(
     out: PathLike,
     *,
     variant: VariantLike = "env0",
-    policy: PolicyConfig | None = None,
     seconds: float | None = None,
     seed: int = 0,
+    size: Size = 48,
+    actions: ActionKind = "discrete",
     device: Device = "auto",
     settings: dict[str, float] | None = None,
     resume: bool = False,
     started: float | None = None,
 ) -> Result:
     """Train a source from nothing, as `p3o pretrain` does."""
-    started = started or time.monotonic()
-    if resume:
-        return train(Training.resume(Path(out)), (), started)
+    started = started or time.perf_counter()
     config = _checked(
-        method=PRETRAIN, seed=seed, seconds=seconds, device=device, settings=settings or {}
+        RunConfig,
+        method=PRETRAIN,
+        seed=seed,
+        seconds=seconds,
+        device=device,
+        settings=settings or {},
     )
-    look = load_variant(variant)
+    if resume:
+        return train(Training(_run_to_resume(out, config)), (), started)
+    variant, shape = load_variant(variant), _checked(PolicyConfig, size=size, actions=actions)
     torch.manual_seed(seed)
-    untrained = encode_policy(Agent(policy or PolicyConfig()), look)
-    return train(Training.create(Path(out), look, config, untrained), (), started)
+    untrained = encode_policy(Agent(shape), variant)
+    return train(Training.create(user_path(out), variant, config, untrained), (), started)
 
 
 def train(
     training: Training, episodes: Iterable[Episode], started: float, *, show_progress: bool = True
 ) -> Result:
     spent = training.position.spent
-    spent.seconds += time.monotonic() - started
+    spent.seconds += time.perf_counter() - started
     with closing(training), at_most_threads(), progress_bar(show=show_progress) as bar:
         training.teach(episodes)
         task = bar.add_task("", total=1)
@@ -125,9 +133,20 @@ def train(
     return Result(training.run.path, spent.seconds, spent.frames, training.best_score)
 
 
-def _checked(**fields: object) -> RunConfig:
+def _run_to_resume(out: PathLike, given: RunConfig) -> Run:
+    run, default = Run.open(out), RunConfig()
+    if (given.method == PRETRAIN) != (run.config.method == PRETRAIN):
+        command = "pretrain" if run.config.method == PRETRAIN else "transfer"
+        raise BadInputError(f"{out} is a run of p3o {command}; resume it with that")
+    for name in RunConfig.__struct_fields__:
+        if getattr(given, name) not in (getattr(default, name), getattr(run.config, name)):
+            say(f"--{name} has no effect: a run is resumed with the options that it began with")
+    return run
+
+
+def _checked(kind: type[Config], **fields: object) -> Config:
     try:
-        return msgspec.convert(fields, RunConfig)
+        return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         raise BadInputError(str(error).replace("`$.", "`--")) from None
 

@@ -1,10 +1,11 @@
 """Runs a user's own code, named as FILE.py:NAME."""
 
 import runpy
-from pathlib import Path
+import sys
 from typing import TypeVar
 
 from p3o_teleop.errors import BadInputError, suggest
+from p3o_teleop.files import user_path
 
 Made = TypeVar("Made")
 
@@ -15,10 +16,14 @@ def is_plugin(name: object) -> bool:
 
 def load_plugin(name: str, expected: type[Made]) -> Made:
     """What `NAME()` returns. An error in the user's code keeps its traceback."""
-    file, _, factory = name.rpartition(":")
-    if not Path(file).is_file():
+    typed, _, factory = name.rpartition(":")
+    file = user_path(typed)
+    if not file.is_file():
         raise BadInputError(f"{file}: no such file; check the path")
-    defined = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
+    # As under `python FILE.py`, it can import the files beside it. Coming last, they hide nothing.
+    if (folder := str(file.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    defined = {key: value for key, value in runpy.run_path(str(file)).items() if callable(value)}
     if factory not in defined:
         raise BadInputError(f'{file} defines no "{factory}"; {suggest(factory, defined)}')
     made = defined[factory]()

@@ -1,6 +1,5 @@
 """A run's folder, which holds all that is needed to use the run. Free of torch."""
 
-import os
 from pathlib import Path
 from typing import Self
 
@@ -8,13 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import write_atomically
+from p3o_teleop.files import RUN_RECORD, PathLike, user_path, write_atomically
 from p3o_teleop.metrics import Metric
 from p3o_teleop.variants import Variant
 from p3o_trainer.config import RunConfig
 
 RUN_FORMAT = 1
-RECORD_FILE = "run.json"
 
 
 class Used(Struct, frozen=True):
@@ -30,7 +28,7 @@ class Lesson(Struct, frozen=True):
     episodes: tuple[Used, ...]
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class RunRecord(Struct, frozen=True, kw_only=True):
     format: int = RUN_FORMAT
     variant: Variant
     config: RunConfig
@@ -51,34 +49,49 @@ def require_format(data: bytes | str, newest: int, path: object) -> None:
 
 
 class Run:
-    def __init__(self, path: Path, record: Record) -> None:
+    def __init__(self, path: Path, record: RunRecord) -> None:
         self.path, self.record = path, record
         self.variant, self.config = record.variant, record.config
         self.source = path / "source.safetensors"
         self.best = path / "best.safetensors"
         self.latest = path / "latest.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
+        self.lock = path / ".lock"
+        """Held while it is being trained."""
         self._log = path / "metrics.jsonl"
         self._metrics: list[Metric] = []
         self._bytes_read = 0
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
-        file = Path(path, RECORD_FILE)
+    def open(cls, path: PathLike) -> Self:
+        file = user_path(path) / RUN_RECORD
         if not file.is_file():
             raise BadInputError(f"{path} is not a run; give the --out folder of a training command")
         data = file.read_bytes()
         try:
             require_format(data, RUN_FORMAT, file)
-            return cls(Path(path), msgspec.json.decode(data, type=Record))
+            return cls(file.parent, msgspec.json.decode(data, type=RunRecord))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BadInputError(f"{file} is damaged: {error}") from None
 
-    def write(self, record: Record) -> None:
-        write_atomically(self.path / RECORD_FILE, msgspec.json.format(msgspec.json.encode(record)))
+    def write(self, record: RunRecord) -> None:
+        write_atomically(self.path / RUN_RECORD, msgspec.json.format(msgspec.json.encode(record)))
         self.record = record
 
     def metrics(self, since: int = 0) -> list[Metric]:
+        return self._curve()[since:]
+
+    @property
+    def metric_count(self) -> int:
+        return len(self._curve())
+
+    def log(self, metric: Metric) -> None:
+        self._curve()
+        with self._log.open("ab") as file:
+            file.truncate(self._bytes_read)  # a kill may have left half a line
+            file.write(msgspec.json.encode(metric) + b"\n")
+
+    def _curve(self) -> list[Metric]:
         """Reads only what is new, and leaves a line that is still being written."""
         if self._log.exists():
             with self._log.open("rb") as file:
@@ -89,10 +102,4 @@ class Run:
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise BadInputError(f"{self._log} is damaged: {error}") from None
             self._bytes_read += len(whole + newline)
-        return self._metrics[since:]
-
-    def log(self, metric: Metric) -> None:
-        self.metrics()
-        with self._log.open("ab") as file:
-            file.truncate(self._bytes_read)  # a kill may have left half a line
-            file.write(msgspec.json.encode(metric) + b"\n")
+        return self._metrics

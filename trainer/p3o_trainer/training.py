@@ -18,20 +18,15 @@ from p3o_trainer import checkpoint
 from p3o_trainer.algos.stage import Learner, Stage
 from p3o_trainer.board import Board
 from p3o_trainer.budget import Budget
-from p3o_trainer.checkpoint import Tensors
 from p3o_trainer.config import RunConfig
 from p3o_trainer.devices import choose_device, suited_to
-from p3o_trainer.lessons import NO_DEMONSTRATIONS, read, select
+from p3o_trainer.lessons import NO_DEMONSTRATIONS, LessonReader, select
 from p3o_trainer.methods import method_of
 from p3o_trainer.new_runs import create_run
-from p3o_trainer.policy_files import (
-    PolicyLike,
-    encode_policy,
-    load_agent,
-    unpack,
-)
+from p3o_trainer.policy_files import PolicyLike, encode_policy, load_agent
 from p3o_trainer.runs import Lesson, Run
 from p3o_trainer.statistics import Scores, summarise
+from p3o_trainer.tensor_files import Tensors, unpack
 from p3o_trainer.worlds import Worlds
 
 SLICE_SECONDS = 0.6
@@ -44,7 +39,7 @@ class Training:
     def __init__(self, run: Run) -> None:
         device = choose_device(run.config.device)
         self.run, self.method = run, suited_to(device, method_of(run.config), run.config)
-        self._lock = FileLock(run.path / ".lock", timeout=1, thread_local=False)
+        self._lock = FileLock(run.lock, timeout=1, thread_local=False)
         try:
             self._lock.acquire()
         except Timeout:
@@ -54,17 +49,18 @@ class Training:
         self.agent.to(device)
         self._restored: Tensors
         self.position, self._restored = checkpoint.load_checkpoint(run.checkpoint, self.agent)
-        for logged in run.metrics()[-1:]:  # what was spent after the checkpoint stays spent
+        for logged in run.metrics(-1):  # what was spent after the checkpoint stays spent
             spent = self.position.spent
             spent.seconds = max(spent.seconds, logged.seconds)
             spent.frames = max(spent.frames, logged.target_frames)
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
         source = load_agent(run.source, run.config.source_code)
         self._worlds = Worlds(self.agent, run.variant, source, self.position.spent)
+        self._reader = LessonReader(self.agent.config, device)
         self._demonstrations = NO_DEMONSTRATIONS
         self._learner: Learner | None = None
         self._board = Board(run.path / "tensorboard")
-        self._clock = self._saved_at = time.monotonic()
+        self._clock = self._saved_at = time.perf_counter()
 
     @classmethod
     def create(
@@ -98,17 +94,15 @@ class Training:
         """Learn from just these. If they are new, the stages start again from the best policy."""
         if not self.method.needs_demonstrations:
             return
-        self._clock = time.monotonic()
+        self._clock = time.perf_counter()
         run, position = self.run, self.position
-        chosen, self._demonstrations = read(
-            select(episodes, run.config.only), self.agent.config, self.agent.device
-        )
+        chosen, self._demonstrations = self._reader.read(select(episodes, run.config.only))
         if not chosen:
             return
         used, lessons = tuple(each.used for each in chosen), run.record.lessons
         if not lessons or set(used) != set(lessons[-1].episodes):
             self.budget.require_room(sum(each.frames for each in chosen))
-            lessons = (*lessons, Lesson(len(run.metrics()), used))
+            lessons = (*lessons, Lesson(run.metric_count, used))
             run.write(replace(run.record, lessons=lessons))
         if position.lessons < len(lessons):
             seen = {old.episode for past in lessons[: position.lessons] for old in past.episodes}
@@ -116,26 +110,27 @@ class Training:
                 each.frames for each in chosen if each.episode.id not in seen
             )
             position.lessons = len(lessons)
+            if position.stage == len(self.method.stages):
+                position.seconds_renewed_at = position.spent_before_stage.seconds
             if position.stage >= 0:
                 self._enter(0)
         self._tick()
         self._require_success()
 
-    def step(self) -> list[Metric]:
-        """Work for under a second or so, and return what was logged."""
+    def step(self) -> None:
+        """Work for under a second or so."""
         if self.done:
-            return []
-        self._clock, logged = time.monotonic(), len(self.run.metrics())
+            return
+        self._clock = time.perf_counter()
         if self.position.stage < 0:
             self._log(scores=self._score())
             self._enter(0)
         else:
             self._train(self.method.stages[self.position.stage])
-        if self.done or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+        if self.done or time.perf_counter() - self._saved_at > CHECKPOINT_SECONDS:
             self.save()
         self._tick()
         self._require_success()
-        return self.run.metrics(logged)
 
     def save(self) -> None:
         # Until a resumed stage starts, only the old checkpoint has its optimiser.
@@ -143,7 +138,7 @@ class Training:
             checkpoint.save_checkpoint(
                 self.run.checkpoint, self.position, self.agent, self._learner
             )
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
 
     def close(self) -> None:
         try:
@@ -153,12 +148,12 @@ class Training:
             self._lock.release()
 
     def _train(self, stage: Stage) -> None:
-        position, started, losses = self.position, time.monotonic(), []
+        position, started, losses = self.position, time.perf_counter(), []
         if not position.updates and (self.best_score or 0) >= stage.needed_below:
             self._enter(position.stage + 1)
             return
         is_due = False
-        while self.progress < 1 and not is_due and time.monotonic() - started < SLICE_SECONDS:
+        while self.progress < 1 and not is_due and time.perf_counter() - started < SLICE_SECONDS:
             learner = self._learner or self._start(stage)
             self._tick()
             losses.append(learner.update(min(self.progress, 1)))
@@ -172,7 +167,7 @@ class Training:
             is_due = self.budget.is_score_due(stage, position.updates)
         is_over = self.progress >= 1
         if losses or (is_over and position.updates > position.updates_scored):
-            rate = len(losses) * stage.decisions_per_update / (time.monotonic() - started)
+            rate = len(losses) * stage.decisions_per_update / (time.perf_counter() - started)
             snapshot = encode_policy(self.agent, self.run.variant)
             write_atomically(self.run.latest, snapshot, durable=False)
             scores = self._score() if is_due or is_over else None
@@ -218,7 +213,7 @@ class Training:
 
     def _log(self, scores: Scores | None, loss: float | None = None, rate: float = 0.0) -> None:
         metric = Metric(
-            index=len(self.run.metrics()),
+            index=self.run.metric_count,
             stage=self.stage,
             seconds=round(self.position.spent.seconds, 2),
             target_frames=self.position.spent.frames,
@@ -234,7 +229,7 @@ class Training:
 
     def _tick(self) -> float:
         """Charge the run with the time since the last tick, and return that time."""
-        last, self._clock = self._clock, time.monotonic()
+        last, self._clock = self._clock, time.perf_counter()
         self.position.spent.seconds += self._clock - last
         return self._clock - last
 

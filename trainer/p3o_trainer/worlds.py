@@ -1,7 +1,5 @@
 """Builds what learners may see of the target and the source. Only this side knows variants."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +8,8 @@ from p3o_teleop import seeds
 from p3o_teleop.observation import ZOOM_IN_FRAMES
 from p3o_teleop.variants import BUILT_IN, Variant
 from p3o_trainer.algos.stage import Demonstrations, Materials
-from p3o_trainer.arena import Arena, drive_tracks
+from p3o_trainer.arena import Arena
+from p3o_trainer.cars import drive_tracks
 from p3o_trainer.checkpoint import Spent
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.policy_files import Saved
@@ -18,7 +17,7 @@ from p3o_trainer.policy_files import Saved
 GIVE_UP_FRAMES = 100
 """On a selection track, a car with no new tile for this long is not simulated further."""
 _SAMPLING_CARS = 32
-_LUSR_LOOKS = ("env0", "env1", "env2", "env3", "env4")
+_LUSR_VARIANTS = [BUILT_IN[f"env{number}"] for number in range(5)]
 
 
 class Worlds:
@@ -36,8 +35,8 @@ class Worlds:
             demonstrations,
             target=self._target,
             source=self._source_arena,
-            source_images=partial(self._images, self._source.header.variant),
-            other_looks=lambda count: [self._images(BUILT_IN[name], count) for name in _LUSR_LOOKS],
+            source_images=self._images,
+            other_looks=lambda count: [self._images(count, each) for each in _LUSR_VARIANTS],
         )
 
     def score(self, tracks: int, in_source: bool) -> np.ndarray:
@@ -61,13 +60,14 @@ class Worlds:
     def _source_arena(self, cars: int, render_noise: bool = False) -> Arena:
         return Arena(self._source.header.variant, self._agent, cars, self._rng, render_noise)
 
-    def _images(self, look: Variant, count: int) -> Tensor:
-        """The source drives in its own look, and each call draws new tracks in the given one."""
+    def _images(self, count: int, variant: Variant | None = None) -> Tensor:
+        """The source drives new tracks in its own variant, drawn in that or in another."""
         agent = self._source.agent.to(self._agent.device)
         arena = self._source_arena(_SAMPLING_CARS)
         images: list[Tensor] = []
         while sum(map(len, images)) < count:
             arrived = torch.from_numpy(arena.state["frame"] >= ZOOM_IN_FRAMES)
-            images.append(arena.redraw_in(look)[arrived])
+            newest = arena.redraw_in(variant) if variant else arena.observe()[..., -3:]
+            images.append(newest[arrived])
             arena.step(agent.act(arena.observe()))
         return torch.cat(images)

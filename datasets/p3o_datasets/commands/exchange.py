@@ -5,16 +5,16 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from p3o_datasets import exporting, importing
+from p3o_datasets import deriving, exporting, gifs, importing
 from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
-from p3o_datasets.commands.inspection import count, printable
 from p3o_datasets.episode import SHORT_ID, Episode
+from p3o_datasets.opening import create_store, open_store
 from p3o_datasets.schema import DriverKind
 from p3o_datasets.selection import find_episode, find_episodes, intact, parse_span
-from p3o_datasets.store import create_store, open_store
 from p3o_teleop import console
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.variants import load_variant
+from p3o_teleop.words import count, one_line
 
 NOTES_SHOWN = 20
 
@@ -22,7 +22,7 @@ NOTES_SHOWN = 20
 def _report(document: dict[str, object], line: str, notes: list[str], json: bool) -> None:
     notes = list(dict.fromkeys(notes))
     for note in notes[:NOTES_SHOWN]:
-        console.say(printable(f"note: {note}"))
+        console.say(one_line(f"note: {note}"))
     if len(notes) > NOTES_SHOWN:
         console.say(f"and {len(notes) - NOTES_SHOWN} more notes, which --json lists")
     console.report(document | {"notes": notes}, line, json=json)
@@ -68,7 +68,7 @@ def import_laps(
     Args:
         paths: Files or folders. Folders are searched all the way down.
         store: The store to add to. It is made if it is missing.
-        variant: The look of the frames: env1 for stock CarRacing. p3o's own exports know theirs.
+        variant: What the frames look like: env1 for stock CarRacing. p3o's own exports know theirs.
         driver: Who drove. Frames that an agent drove are not imitated.
         name: The driver's name.
         stride: 10 if only every tenth frame was kept. Default: as the files are numbered.
@@ -103,10 +103,10 @@ def export(
         episodes: Ids, their starts, or "last". Default: every episode.
         only: Just the episodes with one of these tags or drivers' names.
         usable: Just the frames that training would use, each run of them as an episode.
-        variant: Redraw the episodes in this look.
+        variant: Redraw the episodes in this variant.
         json: Write one JSON document.
     """
-    opened, look = open_store(store), load_variant(variant) if variant else None
+    opened, other = open_store(store), load_variant(variant) if variant else None
     notes = [f"left out: {cause}" for cause in opened.damaged.values()]
     named = find_episodes(opened, episodes) or (opened.everything() if format == "zip" else opened)
     with console.progress_bar() as bar:
@@ -115,21 +115,19 @@ def export(
     if not chosen:
         cause = notes[0] if notes else f"see `p3o data list {store}`"
         raise BadInputError(f"{store} has no such episodes to export; {cause}")
-    for each in chosen if look else []:
-        exporting.require_redrawable(each)
+    drawn = deriving.redraw_all(chosen, other) if other else chosen
     written = []
     if not usable and format != "zip" and not all(each.usable().all() for each in chosen):
         notes.append('"usable" marks the frames that training would use; --usable keeps only those')
 
     def prepared() -> Iterator[Episode]:
         with console.progress_bar() as bar:
-            for each in bar.track(chosen, description="exporting"):
-                drawn = exporting.redraw(each, look) if look else each
-                for part in exporting.usable_parts(drawn, only) if usable else [drawn]:
+            for each in bar.track(drawn, len(chosen), description="exporting"):
+                for part in deriving.usable_parts(each, only) if usable else [each]:
                     written.append(part.id)
                     yield part
 
-    exporting.export(prepared(), format, out.expanduser(), notes.append)
+    exporting.export(prepared(), format, out, notes.append)
     line = f"{count(len(written))} exported to {out}"
     _report({"out": out, "episodes": written}, line, notes, json)
 
@@ -150,10 +148,10 @@ def gif(
         episode: An id, the start of one, or "last".
         out: The file to make.
         frames: START:STOP.
-        variant: Redraw the episode in this look.
+        variant: Redraw the episode in this variant.
         json: Write one JSON document.
     """
     found = find_episode(open_store(store), episode)
-    span, look = parse_span(frames, found.frames), load_variant(variant) if variant else None
-    exporting.export_gif(found, out.expanduser(), span, look)
+    span, other = parse_span(frames, found.frames), load_variant(variant) if variant else None
+    gifs.export_gif(found, out, span, other)
     console.report({"out": out}, f"saved {out}", json=json)

@@ -9,36 +9,18 @@ from rich.cells import cell_len
 from p3o_datasets import verification
 from p3o_datasets.commands.arguments import StorePath, Tags
 from p3o_datasets.episode import Episode
-from p3o_datasets.store import open_store
+from p3o_datasets.opening import open_store
 from p3o_teleop import console
 from p3o_teleop.errors import P3OError
+from p3o_teleop.words import count, one_line
 
 _COLUMNS = ("id", "recorded", "variant", "driver", "seed", "frames", "score", "ending", "labels")
-
-
-def printable(text: str) -> str:
-    """Users' text on one line, with nothing that a terminal would obey."""
-    return "".join(" " if each < " " or "\x7f" <= each <= "\x9f" else each for each in text)
-
-
-def count(number: int, noun: str = "episode") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+_FIELDS = "id", "frames", "score", "seed", "driver", "driver_name", "ending", "stride", "started"
 
 
 def _document(episode: Episode) -> dict[str, Any]:
     info = episode.info
-    plain = (
-        "id",
-        "frames",
-        "score",
-        "seed",
-        "driver",
-        "driver_name",
-        "ending",
-        "stride",
-        "started",
-    )
-    return {name: getattr(info, name) for name in plain} | {
+    return {name: getattr(info, name) for name in _FIELDS} | {
         "variant": info.variant.name,
         "labels": episode.labels,
     }
@@ -48,13 +30,13 @@ def _row(episode: Episode) -> tuple[str, ...]:
     return (
         episode.short_id,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(episode.info.started)),
-        printable(episode.variant.name),
-        printable(episode.driver_name) or episode.driver,
+        one_line(episode.variant.name),
+        one_line(episode.driver_name) or episode.driver,
         "-" if episode.seed is None else str(episode.seed),
         str(episode.frames),
         "-" if episode.score is None else f"{episode.score:.0f}",
         episode.ending,
-        printable(episode.labels.summary()),
+        one_line(episode.labels.summary()),
     )
 
 
@@ -110,7 +92,7 @@ def verify(
         console.say(line)
     findings = verification.verify(opened, simulating=not quick)
     counts = Counter(each.status for each in findings)
-    lines = [printable(each.detail) for each in findings if each.status != "ok"]
+    lines = [one_line(each.detail) for each in findings if each.status != "ok"]
     lines.append(f"{counts['ok']} ok, {counts['drifted']} drifted, {counts['damaged']} damaged")
     console.report({"ok": not counts["damaged"], "episodes": findings}, "\n".join(lines), json=json)
     if counts["damaged"]:

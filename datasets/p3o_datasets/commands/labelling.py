@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from p3o_datasets import suggestions
 from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
-from p3o_datasets.commands.inspection import count, printable
 from p3o_datasets.episode import Episode
 from p3o_datasets.labels import Labels, Range
+from p3o_datasets.opening import open_store
 from p3o_datasets.selection import find_episode, find_episodes, intact, parse_span
-from p3o_datasets.store import Store, open_store
+from p3o_datasets.store import Store
 from p3o_teleop import console
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.words import count, one_line
 
 
 def _edit(
@@ -23,7 +24,7 @@ def _edit(
     edited = [(each, store.edit_labels(each.id, edit)) for each in episodes]
     document = {"episodes": [{"id": each.id, "labels": labels} for each, labels in edited]}
     lines = [f"{each.short_id}: {labels.summary() or 'no labels'}" for each, labels in edited]
-    console.report(document, "\n".join(map(printable, lines)), json=json)
+    console.report(document, "\n".join(map(one_line, lines)), json=json)
 
 
 def label(

@@ -50,11 +50,6 @@ def digest_of(arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def arrays_of(episode: Episode) -> dict[str, NDArray[Any]]:
-    """The stored arrays, without leaving them cached on the episode."""
-    return {name: episode.array(name) for name in episode.info.layouts()}
-
-
 def passport_of(episode: Episode, arrays: Arrays) -> str:
     return codec.seal(Passport(episode.info, episode.labels, digest_of(arrays))).decode()
 

@@ -76,9 +76,10 @@ def _load(number: int, pair: dict[str, Path]) -> _Frame:
 
 def _is_blank(observation: Pixels) -> bool:
     """Whether it is a window not yet drawn on: all black, or black and one other colour."""
-    pixels = observation.reshape(-1, 3)
-    drawn = pixels[pixels.any(axis=1)]
-    return len(drawn) < len(pixels) and bool((drawn == drawn[:1]).all())
+    red, green, blue = observation.astype(np.int32).reshape(-1, 3).T
+    colours = red << 16 | green << 8 | blue
+    black = colours == 0
+    return bool(black.any() and (black | (colours == colours.max())).all())
 
 
 def _without_blanks(pairs: dict[int, dict[str, Path]], note: Note) -> Iterator[_Frame]:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from p3o_datasets.episode import Episode
-from p3o_datasets.formats.common import Found, Note, arrays_of, passport_of
+from p3o_datasets.formats.common import Found, Note, passport_of
 from p3o_teleop.actions import HIGH, LOW
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.observation import FRAME_SHAPE
@@ -72,7 +72,7 @@ def write(episodes: Iterable[Episode], path: Path, note: Note) -> None:
 
 def _buffer(episode: Episode, note: Note) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields of Minari's episode, and its metadata."""
-    arrays = arrays_of(episode)
+    arrays = episode.arrays()
     metadata: dict[str, Any] = {"p3o": passport_of(episode, arrays)}
     steps = episode.observation_count - 1
     rewards = arrays.get("rewards", np.full(episode.frames, np.nan))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p3o_datasets.episode import Episode
-from p3o_datasets.formats.common import Found, Note, arrays_of, passport_of, read_npy
+from p3o_datasets.formats.common import Found, Note, passport_of, read_npy
 from p3o_teleop.errors import BadInputError
 
 ARRAY_BYTES_LIMIT = 8 * 2**30
@@ -31,7 +31,7 @@ _NAMES = {name: name for name in (*_LAST_ROW_FLAGS, *_OTHER_NAMES)} | {
 def write(episodes: Iterable[Episode], path: Path, note: Note) -> None:
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
         for index, episode in enumerate(episodes):
-            arrays = arrays_of(episode)
+            arrays = episode.arrays()
             arrays |= {"p3o": np.array(passport_of(episode, arrays)), "usable": episode.usable()}
             if episode.seed is not None:
                 arrays["seed"] = np.array(episode.seed)

@@ -7,8 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import write_atomically
-from p3o_teleop.messages import keys
+from p3o_teleop.files import settings_folder, write_atomically
 from p3o_teleop.toml_files import read_toml
 
 Role = Literal["left", "right", "gas", "brake", "confirm", "menu"]
@@ -53,7 +52,7 @@ STANDARD_BINDINGS: dict[Role, Binding] = {
 
 def profile_path(guid: str) -> Path:
     """In the user's own settings folder, named by SDL's hexadecimal id of the model."""
-    return keys.home().with_name("controllers") / f"{guid}.toml"
+    return settings_folder() / "controllers" / f"{guid}.toml"
 
 
 def load_profile(path: Path) -> Profile:

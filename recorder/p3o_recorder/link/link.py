@@ -8,9 +8,9 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from p3o_recorder.link.receiver import Receiver
 from p3o_recorder.link.sender import Sender
 from p3o_recorder.link.trainers import Trainer
-from p3o_recorder.link.watcher import Watcher
 from p3o_teleop import console
 from p3o_teleop.messages import Plan, Preview, State, Status, wire
 from p3o_teleop.messages.keys import Invitation, KeyPair
@@ -28,8 +28,8 @@ class Link:
         self._sender: Sender | None = None
         self._senders: list[Sender] = []
         self._stop = threading.Event()
-        self._watcher = Watcher(trainer, keys, invitation, self._job, self._stop)
-        self._watcher.start()
+        self._receiver = Receiver(trainer, keys, invitation, self._job, self._stop)
+        self._receiver.start()
 
     def teach(self, store: Path, variant: Variant, plan: Plan | None = None) -> None:
         """From now on, keep the trainer supplied with this store's episodes in this variant."""
@@ -46,7 +46,7 @@ class Link:
 
     @property
     def status(self) -> Status:
-        status = self._watcher.status
+        status = self._receiver.status
         trouble = self._sender.trouble if self._sender else None
         if trouble is None or status.state in (*_ABSENT, State.FAILED):
             return status
@@ -55,19 +55,19 @@ class Link:
     @property
     def curve(self) -> tuple[Metric, ...]:
         """All of the run's metrics. It is the same object until there is another."""
-        return self._watcher.curve
+        return self._receiver.curve
 
     @property
     def variant(self) -> Variant | None:
-        return self._watcher.variant
+        return self._receiver.variant
 
     @property
     def preview(self) -> Preview | None:
-        return self._watcher.preview
+        return self._receiver.preview
 
     @property
     def previews(self) -> int:
-        return self._watcher.previews
+        return self._receiver.previews
 
     @property
     def unsent(self) -> int:
@@ -78,7 +78,7 @@ class Link:
     def synced(self) -> bool:
         """All that was stored or asked for before now has arrived, and `status` shows it."""
         since = self._sender.settled_since if self._sender else 0.0
-        return since is not None and since < self._watcher.fresh_as_of
+        return since is not None and since < self._receiver.fresh_as_of
 
     def pause(self) -> None:
         self._command(lambda job: wire.Pause(job, paused=True))
@@ -101,7 +101,7 @@ class Link:
 
     def feed_weights(self, pilot: Callable[[wire.Weights], None] | None) -> None:
         """Have another thread call `pilot` with the best weights, now and whenever they change."""
-        self._watcher.feed_weights(pilot)
+        self._receiver.feed_weights(pilot)
 
     def close(self, *, finish_sending: bool = True) -> None:
         try:
@@ -111,7 +111,7 @@ class Link:
             self._stop.set()
             for sender in self._senders:
                 sender.stop()
-            for thread in (self._watcher, *self._senders):
+            for thread in (self._receiver, *self._senders):
                 thread.join()
             self._trainer.close()
 

@@ -5,13 +5,10 @@ from pathlib import Path
 from p3o_recorder.link.link import Link
 from p3o_recorder.link.trainers import Embedded, Standalone
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import DATA_HOME
+from p3o_teleop.files import DATA_HOME, RUN_RECORD, RUNS, user_path
 from p3o_teleop.messages.address import Address
 from p3o_teleop.messages.keys import Invitation, own_keys
 from p3o_teleop.messages.local import running_trainer
-
-RUN_MARKER = "run.json"
-"""The file by which a run's folder is known."""
 
 
 def open_link(trainer: str, workspace: Path = DATA_HOME) -> Link:
@@ -27,7 +24,7 @@ def open_watch(target: str | None) -> Link:
     if target is None:
         address = running_trainer()
         return _connect(address) if address else _show(_newest_run())
-    path = Path(target).expanduser()
+    path = user_path(target)
     if path.exists():
         return _show(path)
     mend = "give a run's folder, or a trainer's HOST:PORT"
@@ -42,7 +39,9 @@ def _address(text: str, otherwise: str) -> Address:
 
 
 def _newest_run() -> Path:
-    markers = [*DATA_HOME.glob(f"runs/[!.]*/{RUN_MARKER}")]
+    # Each demo has a workspace of its own.
+    places = (f"{workspace}{RUNS}/[!.]*/{RUN_RECORD}" for workspace in ("", "*/"))
+    markers = [marker for place in places for marker in DATA_HOME.glob(place)]
     if not markers:
         raise BadInputError(
             f"no trainer is running and {DATA_HOME} holds no run; "
@@ -52,7 +51,7 @@ def _newest_run() -> Path:
 
 
 def _show(run: Path) -> Link:
-    if not (run / RUN_MARKER).is_file():
+    if not (run / RUN_RECORD).is_file():
         raise BadInputError(
             f"{run} is not a run; give a folder made by `p3o transfer` or a trainer"
         )

@@ -21,8 +21,6 @@ class Pilot:
     def __init__(self, link: Link) -> None:
         self.ready = False
         self.failure = ""
-        self.late = 0
-        """How many actions were repeats, for want of an answer."""
         self._link = link
         self._answer = _COAST
         self._shown = self._sent = self._episode_start = 0
@@ -50,7 +48,7 @@ class Pilot:
         return self._current().sight
 
     def action(self) -> Actions:
-        self.late += not self.answered
+        """The last one again, if its answer is late."""
         return np.array(self._current().action, np.float32)
 
     def close(self) -> None:

@@ -51,7 +51,7 @@ class Sender(threading.Thread):
         """Names this store in this variant, once the thread has opened the store."""
         self.unsent = 0
         self.trouble: Trouble | None = None
-        self._path = store.expanduser().resolve()
+        self._path = store.resolve()
         self._store: Store | None = None
         self._stopping, self._wake = threading.Event(), threading.Event()
         self._channel = Channel(trainer.address, keys, self._stopping)
@@ -96,7 +96,7 @@ class Sender(threading.Thread):
                 self._round()
                 self.trouble = self._complaint
             except (UnreachableError, KeyRefusedError) as error:
-                # The watcher meets these too, and it is the one that reports them.
+                # The receiver meets these too, and it is the one that reports them.
                 self._opened &= not isinstance(error, ClosedError)
                 pause = RETRY_SECONDS
             except DeferredError as error:

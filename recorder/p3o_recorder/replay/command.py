@@ -7,7 +7,7 @@ import pygame
 
 from p3o_datasets import open_store
 from p3o_datasets.selection import find_episode, require_episodes
-from p3o_recorder.replay.controls import Controls
+from p3o_recorder.replay.controls import ReplayControls
 from p3o_recorder.replay.review import Review
 from p3o_recorder.replay.views.screen import draw_screen
 from p3o_recorder.window import Window
@@ -24,20 +24,20 @@ def replay(store: Path, /, episode: str | None = None, variant: str | None = Non
     Args:
         store: A store's folder, or a zip of it, which can be watched but not labelled.
         episode: The id, or its start, of the episode to open. Default: the newest.
-        variant: Redraw the episodes in this look.
+        variant: Redraw the episodes in this variant.
     """
-    opened, look = open_store(store), load_variant(variant) if variant else None
+    opened, other = open_store(store), load_variant(variant) if variant else None
     require_episodes(opened)
     first = find_episode(opened, episode) if episode else None
     mend = f"`p3o data` lists, labels and exports {store} without one"
-    with Window("P3O replay", mend) as window, closing(Review(opened, look)) as review:
+    with Window("p3o replay", mend) as window, closing(Review(opened, other)) as review:
         if first:
             review.catalogue.in_bin = first.labels.deleted
             review.relist(follow=first.id)
-        _run(window, Controls(review))
+        _run(window, ReplayControls(review))
 
 
-def _run(window: Window, controls: Controls) -> None:
+def _run(window: Window, controls: ReplayControls) -> None:
     review, clock = controls.review, pygame.time.Clock()
     pygame.key.set_repeat(300, 20)
     while not controls.done:

@@ -43,7 +43,7 @@ def _key_name(event: Event) -> str:
     return chr(ord("a") + event.scancode - pygame.KSCAN_A)
 
 
-class Controls:
+class ReplayControls:
     def __init__(self, review: Review) -> None:
         self.review = review
         self.entry: Entry | None = None
@@ -115,7 +115,7 @@ class Controls:
             "delete": review.toggle_deleted,
             "z": review.redo if shift else review.undo,
             "y": review.redo,
-            "v": partial(review.next_look, -1 if shift else 1),
+            "v": partial(review.next_variant, -1 if shift else 1),
             "p": partial(setattr, review, "show_pixels", not review.show_pixels),
             "e": review.save_gif,
             "h": partial(setattr, self, "helping", True),

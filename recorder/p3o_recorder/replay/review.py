@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from p3o_datasets import DamagedError, Labels, Range, Store, suggestions
-from p3o_datasets.exporting import export_gif
+from p3o_datasets.gifs import export_gif
 from p3o_recorder.notices import Notices
 from p3o_recorder.replay.catalogue import Catalogue
 from p3o_recorder.replay.clip import Clip
@@ -22,12 +22,12 @@ from p3o_teleop.variants import BUILT_IN, Variant
 class Review:
     """Labelling acts on the selected frames, or on the whole episode if none are selected."""
 
-    def __init__(self, store: Store, look: Variant | None = None, gifs: Path = Path()) -> None:
+    def __init__(self, store: Store, variant: Variant | None = None, gifs: Path = Path()) -> None:
         self.store, self._gifs = store, gifs
         self.catalogue, self._history, self.notices = Catalogue(store), History(store), Notices()
-        self.look = look
+        self.variant = variant
         """The variant to redraw in, or None for each episode's own."""
-        self._looks = list(dict.fromkeys([None, look, *BUILT_IN.values()]))
+        self._variants = list(dict.fromkeys([None, variant, *BUILT_IN.values()]))
         self.show_pixels = False
         self.clip: Clip | None = None
         self.trouble = ""
@@ -138,24 +138,28 @@ class Review:
     def redo(self) -> None:
         self._show(self._history.redo(), "Redone")
 
-    def next_look(self, step: int) -> None:
+    def next_variant(self, step: int) -> None:
         if not self._open().can_be_drawn:
-            raise P3OError("This episode came without its track or poses, so it has only one look")
-        self.look = self._looks[(self._looks.index(self.look) + step) % len(self._looks)]
+            raise P3OError(
+                "This episode came without its track or poses, so it has only one variant"
+            )
+        self.variant = self._variants[
+            (self._variants.index(self.variant) + step) % len(self._variants)
+        ]
         self.show_pixels = False
 
     def save_gif(self) -> None:
         clip = self._open()
         if self.saving_gif:
             raise P3OError("The last GIF is still being saved")
-        episode, look = clip.episode.copy(), self.look if clip.can_be_drawn else None
+        episode, variant = clip.episode.copy(), self.variant if clip.can_be_drawn else None
         start, stop = clip.timeline.selection or episode.labels.trim or (0, episode.frames)
         stem = f"{episode.short_id}-{start}-{stop}"
         paths = (self._gifs / f"{stem}{f'-{copy}' * (copy > 1)}.gif" for copy in count(1))
         path = next(each for each in paths if not each.exists()).resolve()
 
         def save() -> Path:
-            export_gif(episode, path, (start, stop), look)
+            export_gif(episode, path, (start, stop), variant)
             return path
 
         self.saving_gif = self._background.submit(save)

@@ -1,13 +1,14 @@
 """The words that lead a newcomer from the first key to a trained agent."""
 
 from p3o_recorder import widgets
-from p3o_recorder.autopilots import Agent
+from p3o_recorder.autopilots import AgentAutopilot
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.intents import Intent
 from p3o_recorder.link import Link
-from p3o_recorder.session import ENOUGH_FRAMES, Phase, Result, Session
+from p3o_recorder.session import ENOUGH_FRAMES, Phase, Recap, Session
 from p3o_recorder.views.chrome import Line, good_news, trouble_line, warning
 from p3o_recorder.views.driving import Card
+from p3o_teleop.words import count
 
 _ENDINGS = {
     "lap": "Lap finished",
@@ -28,7 +29,9 @@ def advice(session: Session, link: Link | None, controls: Controls) -> Line:
         return warning("Wrong way: turn round.")
     if link and (trouble := trouble_line(link.status)):
         return trouble._replace(text=f"Recording goes on. {trouble.text}")
-    if isinstance(session.autopilot, Agent) and (failure := session.autopilot.pilot.failure):
+    if isinstance(session.autopilot, AgentAutopilot) and (
+        failure := session.autopilot.pilot.failure
+    ):
         return warning(f"The agent cannot drive: {failure}")
     if session.autopilot:
         who = "agent" if session.autopilot.kind == "agent" else "scripted driver"
@@ -55,7 +58,7 @@ def card(session: Session, link: Link | None, controls: Controls) -> Card | None
     if session.phase is not Phase.READY or session.driver == "scripted":
         return None
     start = "Gas" if controls.using_pad else "↑"
-    if isinstance(session.autopilot, Agent):
+    if isinstance(session.autopilot, AgentAutopilot):
         return _correcting_card(session, session.autopilot, label(Intent.CONFIRM))
     if session.last is None:
         text = "Each frame goes into the store. A missed tile doesn't spoil the lap."
@@ -78,7 +81,7 @@ def card(session: Session, link: Link | None, controls: Controls) -> Card | None
     return Card(title, text, [*watch, (start, "drive another lap")])
 
 
-def _correcting_card(session: Session, agent: Agent, start: str) -> Card:
+def _correcting_card(session: Session, agent: AgentAutopilot, start: str) -> Card:
     if not agent.pilot.ready:
         return Card("Fetching the agent…", agent.pilot.failure or "This takes a few seconds.", [])
     hints, last = [(start, "let the agent drive")], session.last
@@ -92,8 +95,6 @@ def _correcting_card(session: Session, agent: Agent, start: str) -> Card:
     return Card("Correct the agent", text, hints)
 
 
-def _summary(lap: Result) -> str:
-    missed = f", {lap.missed_tiles} tile{'s' * (lap.missed_tiles > 1)} missed" * bool(
-        lap.missed_tiles
-    )
+def _summary(lap: Recap) -> str:
+    missed = f", {count(lap.missed_tiles, 'tile')} missed" if lap.missed_tiles else ""
     return f"Time {widgets.clock(lap.frames)}, score {lap.score:.0f}{missed}."

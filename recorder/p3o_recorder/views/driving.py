@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pygame import FRect
 
 from p3o_recorder import theme, widgets
-from p3o_recorder.autopilots import Agent
+from p3o_recorder.autopilots import AgentAutopilot
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.link import Link
 from p3o_recorder.reel import Shot, shots_of
@@ -97,7 +97,7 @@ def _draw_map(canvas: Canvas, session: Session) -> None:
 
 
 def _draw_agent(canvas: Canvas, session: Session, link: Link) -> None:
-    at_the_wheel = session.autopilot if isinstance(session.autopilot, Agent) else None
+    at_the_wheel = session.autopilot if isinstance(session.autopilot, AgentAutopilot) else None
     top = FRect(_SIDE.topleft, (_SIDE.w, 352 if at_the_wheel else 270))
     preview = link.preview
     if at_the_wheel:

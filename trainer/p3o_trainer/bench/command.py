@@ -22,7 +22,7 @@ def bench(
 
     for peer in ("envpool", "stable_baselines3"):
         if not find_spec(peer):
-            console.say(f'{peer} is left out; to add it, pip install ".[bench]"')
+            console.say(f"{peer} is left out; to add it, pip install {peer} opencv-python-headless")
     parts = {"simulator": simulators, "ppo": learners, "commands": launches}
     rows = []
     with console.progress_bar() as bar:

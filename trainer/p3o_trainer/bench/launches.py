@@ -1,7 +1,6 @@
 """Whole commands, from launch to exit."""
 
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,8 +10,9 @@ import gymnasium
 import msgspec
 
 from p3o_teleop.errors import P3OError
+from p3o_teleop.processes import P3O
 from p3o_trainer.bench.rows import Row
-from p3o_trainer.driver import load_policy
+from p3o_trainer.loaded_policy import load_policy
 from p3o_trainer.statistics import Scores
 
 _TRACKS, _PLAIN_TRACKS = 100, 4
@@ -21,20 +21,8 @@ _TRACKS, _PLAIN_TRACKS = 100, 4
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         store = str(Path(folder, "store"))
-        _p3o(
-            *[
-                "drive",
-                "--variant",
-                "env1",
-                "--driver",
-                "scripted",
-                "--headless",
-                "--trainer",
-                "none",
-                "--store",
-            ],
-            store,
-        )
+        scripted = "--driver=scripted", "--headless", "--trainer=none"
+        _p3o("drive", *scripted, "--variant=env1", "--store", store)
         for name, arguments in (("--help", ["--help"]), ("data list", ["data", "list", store])):
             yield Row(f"p3o {name}", min(_p3o(*arguments)[0] for _ in range(3)), "s")
 
@@ -54,7 +42,7 @@ def measure() -> Iterator[Row]:
 
 def _p3o(*arguments: str) -> tuple[float, bytes]:
     started = time.perf_counter()
-    result = subprocess.run([sys.executable, "-m", "p3o_teleop", *arguments], capture_output=True)
+    result = subprocess.run([*P3O, *arguments], capture_output=True)
     if result.returncode:
         raise P3OError(f"p3o {arguments[0]} failed: {result.stderr.decode(errors='replace')}")
     return time.perf_counter() - started, result.stdout

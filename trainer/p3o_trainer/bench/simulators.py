@@ -41,8 +41,8 @@ def measure() -> Iterator[Row]:
         for cars in (256, 4096):
             name, many = f"fast, {cars:,} cars, {cores} threads", _fast(cars, threads=cores)
             yield _row(name, many, cars, 160_000 // cars, ZOOM_IN_FRAMES).beside(sizes[cars])
-    looks = [_row(f"fast, slowest look: {name}", _fast(32, name), 32) for name in BUILT_IN]
-    yield min(looks, key=lambda row: row.value).beside(ours)
+    variants = [_row(f"fast, slowest variant: {name}", _fast(32, name), 32) for name in BUILT_IN]
+    yield min(variants, key=lambda row: row.value).beside(ours)
 
 
 def _fast(cars: int, variant: str = "env1", threads: int = 1) -> Any:

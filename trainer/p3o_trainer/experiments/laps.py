@@ -5,66 +5,85 @@ from typing import Literal
 
 import numpy as np
 
-from p3o_datasets import Episode, Setup, make_episode
+from p3o_datasets import DriverKind, Episode, Setup, make_episode
+from p3o_datasets.schema import DRIVER_KINDS
 from p3o_teleop import seeds
 from p3o_teleop.actions import Actions, as_actions
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.laps import Progress
+from p3o_teleop.pose import Pose
 from p3o_teleop.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver
-from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track
+from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track, make_track
 from p3o_teleop.variants import Variant
 
 Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
 """As the recorder's scripted driver on keys or a stick; a quarter of a lap; a lap with long idling,
 a spin and half of its length off the road; a lap whose actions are shuffled; random keys."""
 
-_FRAME_LIMIT, _RANDOM_FRAMES = 4000, 1400
+_LONGEST, _RANDOM_FRAMES = 4000, 1400
 _LAPS_A_SEED = 1000
 
+Choose = Callable[[VariantCarRacing], tuple[Actions, DriverKind]]
+"""The next action, and who chose it."""
 
-def scripted_lap(variant: Variant, seed: int, lap: int, driving: Driving = "keys") -> Episode:
+
+def scripted_lap(
+    variant: Variant, seed: int, lap: int, driving: Driving = "keys", frames: int = _LONGEST
+) -> Episode:
     track_seed = seeds.DRIVING[(seed * _LAPS_A_SEED + lap) % len(seeds.DRIVING)]
-    environment, rng = VariantCarRacing(variant), np.random.default_rng(track_seed)
-    observations = [environment.reset(seed=track_seed)[0]]
-    act, progress = _driver(environment, driving, rng), Progress(environment.course)
-    actions, rewards = [], []
-    for _ in range(_RANDOM_FRAMES if driving == "random" else _FRAME_LIMIT):
-        actions.append(act())
-        observation, reward, terminated, _, _ = environment.step(actions[-1])
+    rng = np.random.default_rng(track_seed)
+    frames = min(frames, _RANDOM_FRAMES) if driving == "random" else frames
+    share = 0.25 if driving == "quarter" else 1
+    episode = record(variant, track_seed, _driver(track_seed, driving, rng), frames, share)
+    if driving != "shuffled":
+        return episode
+    arrays = episode.arrays() | {"actions": rng.permutation(episode.actions)}
+    return make_episode(episode.info, episode.ending, **arrays)
+
+
+def record(variant: Variant, seed: int, choose: Choose, frames: int, share: float = 1) -> Episode:
+    """Drive for so many frames, or until more than that share of the lap is behind the car."""
+    environment = VariantCarRacing(variant)
+    observations, poses, steps = [environment.reset(seed=seed)[0]], [environment.pose], []
+    progress = Progress(environment.course)
+    for _ in range(frames):
+        action, driver = choose(environment)
+        observation, reward, terminated, _, _ = environment.step(action)
         observations.append(observation)
-        rewards.append(reward)
-        progress.update(environment.pose)
-        if terminated or progress.finished or (driving == "quarter" and progress.share > 0.25):
+        poses.append(environment.pose)
+        steps.append((action, reward, DRIVER_KINDS.index(driver)))
+        progress.update(poses[-1])
+        if terminated or progress.finished or progress.share > share:
             break
+    actions, rewards, drivers = zip(*steps, strict=True)
     return make_episode(
-        Setup(variant=variant, seed=track_seed, look_seed=track_seed, driver="scripted"),
+        Setup(variant=variant, seed=seed, look_seed=seed, driver="scripted"),
         "lap" if progress.finished else "kept",
         observations=np.stack(observations),
-        actions=rng.permutation(actions) if driving == "shuffled" else np.stack(actions),
+        poses=np.array(poses, np.float32),
+        actions=np.stack(actions),
         rewards=np.array(rewards),
+        drivers=np.array(drivers, np.uint8),
     )
 
 
-def _driver(
-    environment: VariantCarRacing, driving: Driving, rng: np.random.Generator
-) -> Callable[[], Actions]:
-    scripted = ScriptedDriver(environment.look_seed, analog=driving == "analog")
-    track = _half_off_the_road(environment.course) if driving == "poor" else environment.course
+def _driver(track_seed: int, driving: Driving, rng: np.random.Generator) -> Choose:
+    scripted, track = ScriptedDriver(track_seed, analog=driving == "analog"), make_track(track_seed)
+    track = _half_off_the_road(track) if driving == "poor" else track
     keys = np.column_stack(
         [rng.integers(-1, 2, _RANDOM_FRAMES), rng.random((_RANDOM_FRAMES, 2)) < (0.5, 0.05)]
     ) * (1, GAS_KEY, BRAKE_KEY)
 
-    def act() -> Actions:
-        frame = environment.frame
+    def act(frame: int, pose: Pose) -> Actions:
         if driving == "random":
             return as_actions(keys[frame // 10])
         if driving == "poor" and frame < 300:
             return as_actions([0, 0, 0])
         if driving == "poor" and 500 <= frame < 540:
             return as_actions([1, 1, 0])
-        return scripted.act(track, environment.pose)
+        return scripted.act(track, pose)
 
-    return act
+    return lambda environment: (act(environment.frame, environment.pose), "scripted")
 
 
 def _half_off_the_road(track: Track) -> Track:

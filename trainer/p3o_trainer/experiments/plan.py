@@ -1,4 +1,4 @@
-"""Resolves what cells name (methods, variants, sources, stores), and groups them into jobs."""
+"""Resolves what cells name (methods, variants, sources, stores), and groups them into tasks."""
 
 import hashlib
 from collections import defaultdict
@@ -14,7 +14,7 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.variants import Variant, load_variant
 from p3o_trainer.budget import Budget
 from p3o_trainer.experiments.grid import Cell
-from p3o_trainer.experiments.jobs import Lap
+from p3o_trainer.experiments.tasks import Lap
 from p3o_trainer.methods import Method, method_of
 from p3o_trainer.plugins import is_plugin
 from p3o_trainer.policy_files import decode_policy, read_policy

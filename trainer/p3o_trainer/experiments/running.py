@@ -1,17 +1,7 @@
 """Runs an experiment's unfinished cells, on this machine's cores or on a Dask cluster."""
 
-import multiprocessing
-import os
-import threading
 from collections.abc import Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    wait,
-)
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,12 +11,13 @@ from msgspec import Struct
 from p3o_datasets import episode_to_bytes
 from p3o_teleop.console import progress_bar, say
 from p3o_teleop.cores import usable_cores
-from p3o_teleop.errors import BadInputError, P3OError
-from p3o_trainer.experiments import jobs
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.processes import process_pool
+from p3o_trainer.experiments import tasks
 from p3o_trainer.experiments.grid import read_grids
-from p3o_trainer.experiments.jobs import Job, Lap
 from p3o_trainer.experiments.plan import Planned, Planner, share_training
 from p3o_trainer.experiments.results import Folder, Index, Outcome, Result
+from p3o_trainer.experiments.tasks import Lap, Task
 
 
 class Tally(Struct):
@@ -46,7 +37,7 @@ def run_experiment(
     tally = Tally(skipped=len(cells) - len(unfinished))
     with _executor(scheduler, workers) as (executor, width), progress_bar() as bar:
         folder.start(Index({title: [each.name for each in grid] for title, grid in grids.items()}))
-        task = bar.add_task("cells", total=len(unfinished))
+        counter = bar.add_task("cells", total=len(unfinished))
         for group, outcomes in _outcomes(executor, width, unfinished):
             if isinstance(outcomes, str):
                 tally.failed += len(group)
@@ -55,14 +46,14 @@ def run_experiment(
                 for each, outcome in zip(group, outcomes, strict=True):
                     folder.add(each.name, Result(each.cell, outcome))
                 tally.finished += len(group)
-            bar.advance(task, len(group))
+            bar.advance(counter, len(group))
     return tally
 
 
 def _outcomes(
     executor: Executor, width: int, cells: list[Planned]
 ) -> Iterator[tuple[list[Planned], list[Outcome] | str]]:
-    """Only a few jobs and their laps are in memory at a time, however large the grid."""
+    """Only a few tasks and their laps are in memory at a time, however large the grid."""
     cells = sorted(cells, key=lambda each: (each.cell.seed, each.cell.variant, each.cell.driving))
     waiting = share_training(cells)
     laps: dict[Lap, Future[bytes]] = {}
@@ -70,7 +61,7 @@ def _outcomes(
     while waiting or running:
         soon = [lap for group in waiting[: 2 * width] for lap in _scripted(group)]
         laps = {
-            lap: laps.get(lap) or executor.submit(jobs.drive, msgspec.msgpack.encode(lap))
+            lap: laps.get(lap) or executor.submit(tasks.drive, msgspec.msgpack.encode(lap))
             for lap in dict.fromkeys(soon)
         }
         if (
@@ -79,7 +70,7 @@ def _outcomes(
             and all(laps[lap].done() for lap in _scripted(waiting[0]))
         ):
             group = waiting.pop(0)
-            running[executor.submit(jobs.work, _request(group, laps))] = group
+            running[executor.submit(tasks.work, _request(group, laps))] = group
             continue
         driving = [future for future in laps.values() if not future.done()]
         for future in wait([*running, *driving], 1, FIRST_COMPLETED).done & running.keys():
@@ -99,10 +90,10 @@ def _request(group: list[Planned], laps: dict[Lap, Future[bytes]]) -> bytes:
         for each in first.demonstrations
     ]
     variants = [each.variant for each in group]
-    job = Job(
+    task = Task(
         first.cell.config, variants, first.cell.tracks, first.source, episodes, first.method_code
     )
-    return msgspec.msgpack.encode(job)
+    return msgspec.msgpack.encode(task)
 
 
 def _decode(answer: bytes) -> list[Outcome] | str:
@@ -112,33 +103,19 @@ def _decode(answer: bytes) -> list[Outcome] | str:
 
 @contextmanager
 def _executor(scheduler: str | None, workers: int | None) -> Iterator[tuple[Executor, int]]:
-    """With how many jobs it is expected to run at once."""
+    """With how many tasks it is expected to run at once."""
     if scheduler is None:
-        width, spawn = workers or usable_cores(), multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(width, spawn, initializer=_end_with_parent)
-        try:
+        width = workers or usable_cores()
+        with process_pool(width) as pool:
             yield pool, width
-        except BrokenExecutor:
-            raise P3OError("a worker was killed, perhaps for memory; run again to go on") from None
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
         return
     try:
         from distributed import Client
     except ImportError:
-        raise BadInputError('--scheduler needs Dask; pip install ".[cluster]"') from None
+        raise BadInputError("--scheduler needs Dask; pip install distributed") from None
     try:
         client = Client(scheduler, timeout=10)
     except (OSError, ValueError):
         raise BadInputError(f"no Dask scheduler answers at {scheduler}; check it") from None
     with client:
         yield client.get_executor(pure=False), workers or max(len(client.nthreads()), 8)
-
-
-def _end_with_parent() -> None:
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

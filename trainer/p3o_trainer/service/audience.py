@@ -7,9 +7,9 @@ from functools import partial
 from p3o_teleop.messages import Preview, wire
 from p3o_teleop.messages.children import Child, Ended
 from p3o_teleop.messages.piped import Failure
-from p3o_trainer.service.dispatcher import Post
 from p3o_trainer.service.display import Display
 from p3o_trainer.service.gate import Caller, Gate
+from p3o_trainer.service.mailbox import Post
 from p3o_trainer.service.orders import Show
 
 CREDIT = 40

@@ -51,10 +51,11 @@ def _serve(
     from p3o_trainer.service.display import Display
     from p3o_trainer.service.exhibit import Exhibit
     from p3o_trainer.service.gate import Gate, reserve
-    from p3o_trainer.service.server import Mailbox, Server
+    from p3o_trainer.service.mailbox import Mailbox
+    from p3o_trainer.service.server import Server
 
-    workspace = _require_folder(workspace.expanduser().resolve())
-    programme: Dispatcher | Exhibit | None = Exhibit(show.expanduser().resolve()) if show else None
+    workspace = _require_folder(workspace.resolve())
+    programme: Dispatcher | Exhibit | None = Exhibit(show.resolve()) if show else None
     address = reserve(address)
     stop = parent.gone if parent else threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

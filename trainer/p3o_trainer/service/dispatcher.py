@@ -1,17 +1,17 @@
 """Decides which job has the worker, and says where each job stands."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.messages import State, Status, wire
 from p3o_teleop.messages.children import Child, Ended
-from p3o_teleop.method_names import METHOD_NAMES
+from p3o_teleop.method_names import METHOD_NAMES, require_method
 from p3o_trainer.service.display import Display
-from p3o_trainer.service.jobs import JOBS, RECORD, Job, NotNowError, read_record, require_method
-from p3o_trainer.service.orders import Order, Progress, Show, Warm
+from p3o_trainer.service.jobs import JOB_RECORD, JOBS, Job, NotNowError, read_record
+from p3o_trainer.service.mailbox import Post
+from p3o_trainer.service.orders import Order, Show, Warm, Worked
 
 OFFERED = METHOD_NAMES[:5]
 """The methods that a window cycles through. The others are for comparison, and go by name."""
@@ -21,9 +21,6 @@ BACKLOG_SECONDS = 10
 """While episodes pour in, the worker takes them up this often, since each time has its price."""
 SILENCE_SECONDS = 15
 """The worker reports about once a second."""
-
-Post = Callable[[Callable[[], object]], None]
-"""Has the server's own thread make a call."""
 
 
 class Dispatcher:
@@ -39,7 +36,7 @@ class Dispatcher:
         self._start_worker()
 
     def take_up_unfinished(self) -> None:
-        for record in sorted(self._workspace.glob(f"{JOBS}/*/{RECORD}")):
+        for record in sorted(self._workspace.glob(f"{JOBS}/*/{JOB_RECORD}")):
             name = record.parent.name
             try:
                 job = Job(self._workspace, name, read_record(record.parent).variant)
@@ -52,7 +49,8 @@ class Dispatcher:
                 job.close()
 
     def open(self, name: str, request: wire.Open) -> None:
-        require_method(request.plan)
+        if request.plan.method is not None:
+            require_method(request.plan.method)
         if name not in self.jobs and len(self.jobs) >= JOB_LIMIT:
             raise NotNowError(f"the trainer has {JOB_LIMIT} jobs already; laps are kept meanwhile")
         job = self.jobs.get(name) or Job(self._workspace, name, request.variant)
@@ -142,11 +140,11 @@ class Dispatcher:
         self._warm, self._heard_at = False, time.monotonic()
         self._worker = Child(
             ["p3o_trainer.service.worker"],
-            Warm | Progress,
+            Warm | Worked,
             lambda message: self._post(partial(self._hear, message)),
         )
 
-    def _hear(self, message: Warm | Progress | Ended) -> None:
+    def _hear(self, message: Warm | Worked | Ended) -> None:
         self._heard_at, job = time.monotonic(), self.current
         match message:
             case Warm():
@@ -156,7 +154,7 @@ class Dispatcher:
                 if job:
                     mend = "resume goes on from the last checkpoint"
                     job.fail(job.edition, f"the training process {message}; {mend}")
-            case Progress(edition) if job and edition == job.edition:
+            case Worked(edition) if job and edition == job.edition:
                 job.stage = message.stage or job.stage
                 if message.failure:
                     job.fail(edition, message.failure)

@@ -16,7 +16,12 @@ class Exhibit:
 
     def __init__(self, path: Path) -> None:
         self.jobs: dict[str, Job] = {}
-        self._path, self._run = path, Run.open(path)
+        self._run = Run.open(path)
+        if self._run.config.source_code:
+            raise BadInputError(
+                f"{path} prompts a source that was trained elsewhere, and cannot be watched; "
+                "score it with p3o eval"
+            )
         self._in_training = False
         self.tick()
 
@@ -26,12 +31,12 @@ class Exhibit:
     def tick(self) -> None:
         # A folder that cannot be written to cannot be locked either.
         with suppress(OSError):
-            self._in_training = is_locked(self._path / ".lock")
+            self._in_training = is_locked(self._run.lock)
 
     def status(self, name: str | None) -> Status:
         state = State.TRAINING if self._in_training else State.FINISHED
         stage = "".join(metric.stage for metric in self._run.metrics(-1))
-        return Status(state, stage=stage, method=self._run.config.method, run=str(self._path))
+        return Status(state, stage=stage, method=self._run.config.method, run=str(self._run.path))
 
     def show(self) -> Show:
-        return Show(str(self._path), latest=self._in_training)
+        return Show(str(self._run.path), latest=self._in_training)

@@ -12,7 +12,7 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.messages import wire
 from p3o_teleop.messages.address import Address
 from p3o_teleop.messages.feed import Message
-from p3o_teleop.messages.keys import Invitation, KeyPair, digest, home, own_keys, write_key
+from p3o_teleop.messages.keys import Invitation, KeyPair, digest, keys_folder, own_keys, write_key
 from p3o_trainer.service.display import Display
 
 QUEUE_LIMIT = 64
@@ -144,4 +144,4 @@ class Gate:
 
 
 def _allowance(key: bytes) -> Path:
-    return home() / "allowed" / f"{digest(key)}.key"
+    return keys_folder() / "allowed" / f"{digest(key)}.key"

@@ -9,16 +9,16 @@ from filelock import FileLock, Timeout
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p3o_teleop.errors import BadInputError, P3OError, suggest
-from p3o_teleop.files import write_atomically
+from p3o_teleop.errors import P3OError
+from p3o_teleop.files import RUNS, write_atomically
 from p3o_teleop.messages import Plan
 from p3o_teleop.messages.keys import digest
-from p3o_teleop.method_names import DEFAULT_METHOD, METHOD_NAMES
+from p3o_teleop.method_names import DEFAULT_METHOD
 from p3o_teleop.variants import Variant
 from p3o_trainer.service.inbox import Inbox
 from p3o_trainer.service.orders import Order
 
-JOBS, RUNS, RECORD = "jobs", "runs", "job.json"
+JOBS, JOB_RECORD = "jobs", "job.json"
 PRESENT_SECONDS = 10
 """A window asks after its job every second. After this long without, it has left."""
 
@@ -33,7 +33,7 @@ class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
     plan: Plan
 
 
-class Record(Struct, frozen=True, forbid_unknown_fields=True):
+class JobRecord(Struct, frozen=True, forbid_unknown_fields=True):
     """All that a job needs, beside its store, to outlive the trainer."""
 
     variant: Variant
@@ -44,19 +44,13 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True):
     """The edition that was last trained to the end."""
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> JobRecord:
     try:
-        return msgspec.json.decode((folder / RECORD).read_bytes(), type=Record)
+        return msgspec.json.decode((folder / JOB_RECORD).read_bytes(), type=JobRecord)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise P3OError(
-            f"{folder / RECORD} is damaged; delete its folder, and the laps are sent again"
+            f"{folder / JOB_RECORD} is damaged; delete its folder, and the laps are sent again"
         ) from None
-
-
-def require_method(plan: Plan) -> None:
-    if plan.method not in (None, *METHOD_NAMES):
-        mend = suggest(str(plan.method), METHOD_NAMES)
-        raise BadInputError(f"{plan.method!r} is not a method; {mend}")
 
 
 class Job:
@@ -72,8 +66,8 @@ class Job:
                 f"another trainer in {workspace} has this job; laps are kept until it lets go"
             ) from None
         try:
-            known = (self._folder / RECORD).exists()
-            self.record = read_record(self._folder) if known else Record(variant)
+            known = (self._folder / JOB_RECORD).exists()
+            self.record = read_record(self._folder) if known else JobRecord(variant)
             self.inbox = Inbox(self._folder / "store", self.record.variant)
         except BaseException:
             self.close()
@@ -152,7 +146,7 @@ class Job:
     def _save(self, **changes: object) -> None:
         record = replace(self.record, **changes)
         if record != self.record:
-            write_atomically(self._folder / RECORD, msgspec.json.encode(record))
+            write_atomically(self._folder / JOB_RECORD, msgspec.json.encode(record))
             self.record = record
 
 

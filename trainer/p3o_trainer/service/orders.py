@@ -21,7 +21,9 @@ class Warm(Message, frozen=True):
     """The worker has imported and compiled all that it needs."""
 
 
-class Progress(Message, frozen=True):
+class Worked(Message, frozen=True):
+    """The worker has done a slice of an order."""
+
     edition: str
     stage: str = ""
     done: bool = False

@@ -11,26 +11,27 @@ from p3o_teleop.observation import FRAME_SHAPE
 
 def main() -> None:
     parent = Parent(Weights | Frame)
-    from p3o_trainer.driver import Driver, driver_from_bytes
+    from p3o_trainer.loaded_policy import LoadedPolicy
+    from p3o_trainer.policy_files import decode_policy
     from p3o_trainer.service.sight import sight_of
     from p3o_trainer.threads import use_threads
 
     use_threads(1)
-    driver: Driver | None = None
+    policy: LoadedPolicy | None = None
     while True:
         for message in parent.receive(wait=True):
             if isinstance(message, Weights):
                 try:
-                    driver = driver_from_bytes(message.policy)
+                    policy = LoadedPolicy(decode_policy(message.policy))
                     parent.send(Loaded())
                 except P3OError as error:
                     parent.send(Failure(str(error)))
-            elif driver:
+            elif policy:
                 if message.first:
-                    driver.reset()
+                    policy.reset()
                 frame = np.frombuffer(message.rgb, np.uint8).reshape(FRAME_SHAPE)
-                action = tuple(driver(frame.copy()).tolist())
-                parent.send(Answer(message.number, action, sight_of(driver)))
+                action = tuple(policy(frame.copy()).tolist())
+                parent.send(Answer(message.number, action, sight_of(policy)))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class Race:
     def __init__(self, run: str) -> None:
         self.run, self._files = run, Run.open(Path(run))
         self._simulator = Simulator(self._files.variant, 2)
-        self._drivers = [load_policy(self._files.source) for _ in (AGENT, SOURCE)]
+        self._policies = [load_policy(self._files.source) for _ in (AGENT, SOURCE)]
         self._weights = ""
         self._lap: Episode | None = None
         self._on_lap = self._over = False
@@ -45,10 +45,10 @@ class Race:
             self._take_weights(self._files.latest if show.latest else self._files.best)
 
         simulator, frames = self._simulator, self._simulator.observe()
-        decides = self._drivers[AGENT].looks
-        actions = [driver(frame) for driver, frame in zip(self._drivers, frames, strict=True)]
+        decides = self._policies[AGENT].decides
+        actions = [policy(frame) for policy, frame in zip(self._policies, frames, strict=True)]
         agent, source = simulator.pose(AGENT), simulator.pose(SOURCE)
-        sight = sight_of(self._drivers[AGENT]) if decides else Sight()
+        sight = sight_of(self._policies[AGENT]) if decides else Sight()
         preview = Preview(*self._seeds, self._frame, agent, source, self._ghost(), sight)
 
         rewards, terminated = simulator.step(np.stack(actions))
@@ -63,14 +63,14 @@ class Race:
             self._seeds = int(self._lap.seed or 0), self._lap.look_seed
         else:
             self._seeds = (random.choice(seeds.TRAINING),) * 2
-        for car, driver in enumerate(self._drivers):
+        for car, policy in enumerate(self._policies):
             self._simulator.start(car, *self._seeds)
-            driver.reset()
+            policy.reset()
         self._frame, self._barren, self._over = 0, 0, False
 
     def _take_weights(self, path: Path) -> None:
         if (weights := stamp(path)) != self._weights:
-            self._drivers[AGENT], self._weights = load_policy(path), weights
+            self._policies[AGENT], self._weights = load_policy(path), weights
 
     def _ghost(self) -> Pose | None:
         poses = self._lap.poses if self._lap and self._on_lap else None

@@ -3,8 +3,9 @@
 from functools import lru_cache
 from pathlib import Path
 
+from p3o_teleop.files import RUN_RECORD
 from p3o_teleop.messages import Status, wire
-from p3o_trainer.runs import RECORD_FILE, Run
+from p3o_trainer.runs import Run
 from p3o_trainer.service.jobs import NotNowError
 
 
@@ -16,7 +17,7 @@ def stamp(path: Path) -> str:
 
 def open_run(path: str) -> Run:
     """The same object each time, since a Run reads only the metrics that are new to it."""
-    return _open_run(path, stamp(Path(path, RECORD_FILE)))
+    return _open_run(path, stamp(Path(path, RUN_RECORD)))
 
 
 @lru_cache(16)

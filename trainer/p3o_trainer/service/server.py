@@ -1,11 +1,8 @@
 """The service's loop. It never waits for anything but the next event."""
 
-import queue
-import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 
 import zmq
@@ -20,31 +17,11 @@ from p3o_trainer.service.display import Display
 from p3o_trainer.service.exhibit import Exhibit
 from p3o_trainer.service.gate import Caller, Gate
 from p3o_trainer.service.jobs import NotNowError
+from p3o_trainer.service.mailbox import Mailbox
 from p3o_trainer.service.reports import best_weights, update
 
 TICK_SECONDS = 0.25
 PIECE_QUEUE_LIMIT = 64
-
-
-class Mailbox:
-    """Lets other threads have the loop's thread make a call."""
-
-    def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self.bell, self._button = socket.socketpair()
-        self.bell.setblocking(False)
-        self._button.setblocking(False)
-
-    def post(self, call: Callable[[], object]) -> None:
-        self._calls.put(call)
-        with suppress(BlockingIOError):
-            self._button.send(b"!")
-
-    def deliver(self) -> None:
-        with suppress(BlockingIOError):
-            self.bell.recv(4096)
-        while not self._calls.empty():
-            self._calls.get()()
 
 
 class Server:
@@ -53,12 +30,8 @@ class Server:
     def __init__(
         self, gate: Gate, mailbox: Mailbox, programme: Dispatcher | Exhibit, display: Display
     ) -> None:
-        self._gate, self._mailbox, self._programme, self._display = (
-            gate,
-            mailbox,
-            programme,
-            display,
-        )
+        self._gate, self._mailbox = gate, mailbox
+        self._programme, self._display = programme, display
         self._audience = Audience(gate, mailbox.post, display)
         # Uploads are checked and synced to disk on this thread, however long they are.
         self._clerk = ThreadPoolExecutor(1)

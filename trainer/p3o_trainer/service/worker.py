@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from p3o_teleop.errors import P3OError
 from p3o_teleop.files import rename
 from p3o_teleop.messages.children import Parent
-from p3o_trainer.service.orders import Order, Progress, Warm
+from p3o_trainer.service.orders import Order, Warm, Worked
 
 if TYPE_CHECKING:
     from p3o_trainer.training import Training
@@ -24,7 +24,7 @@ class Worker:
         self._lock: BaseFileLock | None = None
         self._run = self._taught = ""
 
-    def work(self, order: Order) -> Progress:
+    def work(self, order: Order) -> Worked:
         """Do a slice of what is ordered. A failure leaves the run at its last checkpoint."""
         try:
             return self._follow(order)
@@ -34,7 +34,7 @@ class Worker:
             traceback.print_exc()
             reason = f"training crashed: {error!r}"
         self.close()
-        return Progress(order.edition, failure=reason)
+        return Worked(order.edition, failure=reason)
 
     def close(self) -> None:
         training, self._training, self._run, self._taught = self._training, None, "", ""
@@ -45,7 +45,7 @@ class Worker:
         if self._lock:
             self._lock.release()
 
-    def _follow(self, order: Order) -> Progress:
+    def _follow(self, order: Order) -> Worked:
         from p3o_datasets import open_store
 
         if self._training is None or order.run != self._run or not Path(order.run).exists():
@@ -64,10 +64,11 @@ class Worker:
             )
         if self._taught and not order.train:
             training.save()
-        return Progress(order.edition, training.stage, done=order.train and training.done)
+        return Worked(order.edition, training.stage, done=order.train and training.done)
 
     def _open(self, order: Order) -> "Training":
         from p3o_trainer.config import RunConfig
+        from p3o_trainer.new_runs import create_run
         from p3o_trainer.training import Training
 
         # Wait for the worker of a killed trainer, which may still be saving this job.
@@ -78,7 +79,7 @@ class Worker:
             # Made aside and then moved, so that a kill never leaves half a run.
             draft = run.with_name(f".{run.name}")
             shutil.rmtree(draft, ignore_errors=True)
-            Training.create(draft, order.variant, RunConfig(**asdict(order.plan))).close()
+            create_run(draft, order.variant, RunConfig(**asdict(order.plan)))
             rename(draft, run)
         return Training.resume(run)
 
@@ -115,9 +116,9 @@ def main() -> None:
         order = orders[-1] if orders else order
         if parent.gone.is_set() or order is None:
             break
-        progress = worker.work(order)
-        parent.send(progress)
-        if progress.done or progress.failure or not order.train:
+        worked = worker.work(order)
+        parent.send(worked)
+        if worked.done or worked.failure or not order.train:
             order = None
     worker.close()
 

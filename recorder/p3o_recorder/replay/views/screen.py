@@ -4,7 +4,7 @@ from pygame import FRect
 
 from p3o_recorder import theme, widgets
 from p3o_recorder.canvas import Canvas
-from p3o_recorder.replay.controls import Controls, Entry
+from p3o_recorder.replay.controls import Entry, ReplayControls
 from p3o_recorder.replay.review import Review
 from p3o_recorder.replay.views import layout
 from p3o_recorder.replay.views.lettering import draw_words
@@ -25,7 +25,7 @@ _HINTS = (
     ("K", "trim"),
     ("Del", "bin"),
     ("Z", "undo"),
-    ("V", "look"),
+    ("V", "variant"),
     ("E", "GIF"),
     ("H", "all keys"),
 )
@@ -66,7 +66,7 @@ _KEYS = {
 _ENTRY_LETTERS_SHOWN = 70
 
 
-def draw_screen(canvas: Canvas, controls: Controls) -> None:
+def draw_screen(canvas: Canvas, controls: ReplayControls) -> None:
     review = controls.review
     canvas.clear()
     chrome.draw_header(canvas, "Replay")

@@ -34,9 +34,9 @@ def _draw_picture(canvas: Canvas, review: Review, clip: Clip) -> None:
         canvas.paragraph(str(error), widgets.panel(canvas, SCENE, "No picture"), colour=theme.BAD)
         return
     if track and pose and not review.show_pixels:
-        scene = scene_of(review.look or episode.variant, canvas.to_pixels(SCENE).size)
+        scene = scene_of(review.variant or episode.variant, canvas.to_pixels(SCENE).size)
         image = scene.draw(track, pose, frame, episode.look_seed)
-        caption = f"redrawn in {review.look.name[:30]}" if review.look else ""
+        caption = f"redrawn in {review.variant.name[:30]}" if review.variant else ""
     canvas.image(image, SCENE)
     if caption:
         widgets.chip(canvas, caption, (SCENE.x + 8, SCENE.y + 19))

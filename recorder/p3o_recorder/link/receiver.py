@@ -23,7 +23,7 @@ GONE_SECONDS = 6
 FETCH_SECONDS = 60
 
 
-class Watcher(threading.Thread):
+class Receiver(threading.Thread):
     """Other threads read its attributes, each of which is replaced whole."""
 
     def __init__(

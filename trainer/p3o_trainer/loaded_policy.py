@@ -8,10 +8,10 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.observation import FRAME_SHAPE, Pixels
 from p3o_trainer.nets.agent import Percepts
 from p3o_trainer.nets.images import stack_onto, to_images
-from p3o_trainer.policy_files import PolicyLike, Saved, decode_policy, load_agent
+from p3o_trainer.policy_files import PolicyLike, Saved, load_agent
 
 
-class Driver:
+class LoadedPolicy:
     """Call it on every frame, and `reset` it before each episode. It holds its own decisions."""
 
     def __init__(self, saved: Saved) -> None:
@@ -25,12 +25,12 @@ class Driver:
         self._frames = 0
 
     @property
-    def looks(self) -> bool:
+    def decides(self) -> bool:
         """Whether the next call will look at its frame."""
         return self._frames % self.agent.config.repeat == 0
 
     def __call__(self, frame: Pixels) -> Actions:
-        if self.looks:
+        if self.decides:
             self._decide(np.asarray(frame))
         self._frames += 1
         return self._action.copy()
@@ -58,13 +58,9 @@ class Driver:
         self._action, self._last = self.agent.likeliest(outputs)[0].numpy(), (percepts, outputs)
 
 
-def load_policy(policy: PolicyLike = "source", source: str | None = None) -> Driver:
+def load_policy(policy: PolicyLike = "source", source: str | None = None) -> LoadedPolicy:
     """The best policy of a run, a policy file, or the shipped "source".
 
     If the run's source was trained elsewhere, `source` names its code as FILE.py:NAME.
     """
-    return Driver(load_agent(policy, source))
-
-
-def driver_from_bytes(data: bytes) -> Driver:
-    return Driver(decode_policy(data))
+    return LoadedPolicy(load_agent(policy, source))

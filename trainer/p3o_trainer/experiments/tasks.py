@@ -15,10 +15,10 @@ from p3o_datasets import episode_from_bytes, episode_to_bytes
 from p3o_teleop.errors import P3OError, TooLowError
 from p3o_teleop.variants import Variant
 from p3o_trainer.config import RunConfig
-from p3o_trainer.driver import load_policy
 from p3o_trainer.evaluation import evaluate
 from p3o_trainer.experiments.laps import Driving, scripted_lap
 from p3o_trainer.experiments.results import Outcome, Point
+from p3o_trainer.loaded_policy import load_policy
 from p3o_trainer.offline import train
 from p3o_trainer.runs import Run
 from p3o_trainer.threads import use_threads
@@ -28,7 +28,7 @@ _ONE_AT_A_TIME = threading.Lock()
 """A process has one torch generator, which two threads would disturb for each other."""
 
 
-class Job(Struct):
+class Task(Struct):
     """One training. A method that never sees its target is scored in several variants."""
 
     config: RunConfig
@@ -53,25 +53,25 @@ def drive(request: bytes) -> bytes:
 
 
 def work(request: bytes) -> bytes:
-    """A `Job` to its list of `Outcome`, or to the cause of its failure."""
+    """A `Task` to its list of `Outcome`, or to the cause of its failure."""
     with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder:
         try:
-            outcomes = _work(msgspec.msgpack.decode(request, type=Job), Path(folder))
+            outcomes = _work(msgspec.msgpack.decode(request, type=Task), Path(folder))
         except Exception as error:
             known = isinstance(error, P3OError)
             return msgspec.msgpack.encode(str(error) if known else traceback.format_exc())
     return msgspec.msgpack.encode(outcomes)
 
 
-def _work(job: Job, folder: Path) -> list[Outcome]:
+def _work(task: Task, folder: Path) -> list[Outcome]:
     use_threads(1)
-    started, config, path = time.monotonic(), job.config, folder / "run"
-    if job.method_code is not None:
-        (folder / "method.py").write_bytes(job.method_code)
+    started, config, path = time.perf_counter(), task.config, folder / "run"
+    if task.method_code is not None:
+        (folder / "method.py").write_bytes(task.method_code)
         config = replace(config, method=f"{folder / 'method.py'}:{config.method.split(':')[-1]}")
-    training = Training.create(path, job.variants[0], config, job.source)
+    training = Training.create(path, task.variants[0], config, task.source)
     with suppress(TooLowError):  # a low score is a result like any other
-        train(training, map(episode_from_bytes, job.episodes), started, show_progress=False)
+        train(training, map(episode_from_bytes, task.episodes), started, show_progress=False)
     spent, policy = training.position.spent, load_policy(path)
     curve = [
         Point(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
@@ -82,12 +82,14 @@ def _work(job: Job, folder: Path) -> list[Outcome]:
         Outcome(
             scores=[
                 round(score, 1)
-                for score in evaluate(policy, look, job.tracks, cores=1, show_progress=False).scores
+                for score in evaluate(
+                    policy, variant, task.tracks, cores=1, show_progress=False
+                ).scores
             ],
             seconds=round(spent.seconds, 1),
             target_frames=spent.frames,
             repeat=policy.agent.config.repeat,
             curve=curve if training.method.drives_in_target else [],
         )
-        for look in job.variants
+        for variant in task.variants
     ]

@@ -1,0 +1,29 @@
+"""Runs `p3o` and weighs it. Linux and macOS."""
+
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from p3o_teleop.processes import P3O
+
+
+class Launch(NamedTuple):
+    output: bytes
+    seconds: float
+    megabytes: float
+    """The peak of its largest process."""
+
+
+def megabytes_of(usage):
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def launch(*arguments, check=True):
+    started = time.perf_counter()
+    with subprocess.Popen([*P3O, *map(str, arguments)], stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert not (check and status), f"p3o {arguments[0]} failed"
+    return Launch(output, time.perf_counter() - started, megabytes_of(usage))
