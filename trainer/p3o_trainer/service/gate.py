@@ -1,5 +1,6 @@
 """The trainer's one socket, and who may use it."""
 
+import errno
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,6 +39,8 @@ def reserve(address: Address) -> Address:
 
 def _cannot_listen(address: Address, error: Exception) -> BadInputError:
     cause = str(getattr(error, "strerror", error)).partition(" (")[0].lower()
+    if getattr(error, "errno", None) == errno.EADDRINUSE:  # which Windows words obscurely
+        cause = "the port is in use"
     return BadInputError(
         f"cannot listen on {address}: {cause}; give --bind a free port on this machine"
     )
