@@ -130,9 +130,9 @@ def test_the_doctor_names_each_fault_and_its_mend_in_plain_text(tmp_path):
     (tmp_path / "pygame-2.6.1.dist-info").mkdir()
     (tmp_path / "pygame-2.6.1.dist-info" / "METADATA").write_text("Name: pygame\nVersion: 2.6.1")
     (tmp_path / "Box2D.py").write_text("raise ImportError")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "NO_COLOR": "1", "COLUMNS": "300"}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "NO_COLOR": "1"}
     result = p3o("doctor", "--folder", tmp_path / "Box2D.py" / "laps", env=environment)
     assert result.returncode == 1
     assert result.stderr == "p3o: faults in: pygame, Box2D, display, folder\n"
-    assert "pip uninstall -y pygame" in result.stdout
+    assert "pip uninstall -y pygame && pip install --force-reinstall pygame-ce" in result.stdout
     assert "\x1b" not in result.stdout

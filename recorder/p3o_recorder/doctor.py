@@ -10,7 +10,6 @@ from importlib import metadata
 from pathlib import Path
 
 from msgspec import Struct
-from rich.table import Table
 
 from p3o_teleop import console
 from p3o_teleop.errors import P3OError
@@ -54,10 +53,13 @@ def doctor(
     if trainer:
         checks["trainer"] = partial(_trainer, trainer)
     findings = [_examine(name, check) for name, check in checks.items()]
-    table = Table(box=None, show_header=False)
-    for finding in findings:
-        table.add_row("ok" if finding.ok else "FAULT", finding.check, finding.detail)
-    console.report({"findings": findings}, table, json=json)
+    # Not a table, which would break the commands and paths that a person has to copy.
+    lines = (
+        f"{'ok' if each.ok else 'FAULT':<7}{each.check:<11}{line}"
+        for each in findings
+        for line in each.detail.splitlines()
+    )
+    console.report({"findings": findings}, "\n".join(lines), json=json)
     if faults := [finding.check for finding in findings if not finding.ok]:
         raise P3OError(f"faults in: {', '.join(faults)}")
 
