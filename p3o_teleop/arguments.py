@@ -22,6 +22,8 @@ _STYLE = (
     tyro.conf.DisallowNone,
     tyro.conf.PositionalMetavarFromFieldName,
 )
+_LISTS = "--only", "--episodes", "--settings"
+"""Options that take several values."""
 _TYPES = ConstructorRegistry()
 
 
@@ -40,7 +42,9 @@ def _paths(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Path] | None:
 
 def parse(command: Command, program: str, arguments: list[str]) -> Callable[[], None]:
     """The call that the arguments ask for. A mistake in them is a `BadInputError` of one line."""
-    complaint = io.StringIO()
+    if isinstance(command, Mapping) and not arguments:
+        arguments = ["--help"]
+    arguments, complaint = _with_lists_joined(arguments), io.StringIO()
     try:
         with redirect_stderr(complaint):
             call: Callable[[], None] = tyro.cli(
@@ -51,6 +55,25 @@ def parse(command: Command, program: str, arguments: list[str]) -> Callable[[], 
             raise BadInputError(_unboxed(complaint.getvalue())) from None
         raise
     return call
+
+
+def _with_lists_joined(arguments: list[str]) -> list[str]:
+    """`--only a --only b` as `--only a b`. tyro would keep just the last."""
+    groups: list[list[str]] = [[]]
+    lists: dict[str, list[str]] = {}
+    group = groups[0]
+    for word in arguments:
+        option, equals, value = word.partition("=")
+        if option in lists:
+            group = lists[option]
+            group += [value] if equals else []
+        elif word.startswith("--"):
+            groups.append(group := [word])
+            if option in _LISTS:
+                lists[option] = group
+        else:
+            group.append(word)
+    return [word for group in groups for word in group]
 
 
 def _schema(command: Command) -> Any:
@@ -75,4 +98,6 @@ def _unboxed(box: str) -> str:
     """tyro draws a mistake as a box: a title, then sections with rules between them."""
     _title, *body = re.sub(r"\x1b\[[0-9;]*m", "", box).splitlines()
     sections = re.split(r"─+", re.sub(r"[│╰╯]", " ", " ".join(body)))
-    return "; ".join(" ".join(section.split()) for section in sections if section.strip())
+    return "; ".join(
+        " ".join(section.split()).rstrip(".") for section in sections if section.strip()
+    )

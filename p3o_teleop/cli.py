@@ -1,5 +1,6 @@
 """The `p3o` command. It imports only the command that was chosen."""
 
+import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -51,7 +52,14 @@ def run(name: str, arguments: list[str]) -> None:
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
-    """Print a script that completes p3o's commands and options: source <(p3o completion bash)"""
+    """Print a script that completes p3o's commands and options.
+
+    bash: source <(p3o completion bash)
+
+    zsh: p3o completion zsh > FOLDER/_p3o, in a folder of $fpath
+
+    fish: p3o completion fish | source
+    """
     from p3o_teleop.arguments import parse
 
     commands = {name: load(name) for name in COMMANDS}
@@ -65,7 +73,7 @@ def fail(message: str, status: int) -> NoReturn:
 
 def main(arguments: list[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if name in ("-h", "--help"):
+    if name in ("-h", "--help", "help"):
         print(usage())
         return
     if name == "--version":
@@ -80,6 +88,9 @@ def main(arguments: list[str] | None = None) -> None:
         run(name, rest)
     except P3OError as error:
         fail(str(error), error.exit_status)
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         fail(f"{place}{error.strerror or error}", 1)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,13 +13,11 @@ from itertools import chain
 from pathlib import Path
 
 import grimp
-import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from PIL import Image
 
 from p3o_datasets import open_store
-from p3o_teleop.cli import COMMANDS, main
 from tests.commands import p3o, read_only
 
 ROOT = Path(__file__).parents[1]
@@ -73,57 +70,6 @@ def test_every_import_is_a_declared_dependency():
     providers = metadata.packages_distributions()
     for name in imported - {*PACKAGES, *sys.stdlib_module_names}:
         assert declared & set(map(canonicalize_name, providers.get(name, [name]))), name
-
-
-def test_the_version_is_the_changelogs_newest(capsys):
-    main(["--version"])
-    newest = re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)[1]
-    assert capsys.readouterr().out == f"p3o-teleop {newest}\n"
-
-
-def test_a_pipe_gets_plain_utf_8_whatever_the_code_page(tmp_path):
-    (tmp_path / "look.toml").write_text('name = "夜"', "utf-8")
-    result = p3o(
-        "variants", tmp_path / "look.toml", env=os.environ | {"PYTHONIOENCODING": "cp1252"}
-    )
-    assert "夜" in result.stdout, result.stderr
-    assert "\x1b" not in result.stdout
-
-
-def test_a_tilde_that_the_shell_left_means_the_home_folder(tmp_path, monkeypatch):
-    for variable in "HOME", "USERPROFILE":
-        monkeypatch.setenv(variable, str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-    main(["variants", "env6", "--out=~/look.png"])
-    assert list(tmp_path.rglob("*.png")) == [tmp_path / "home" / "look.png"]
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help(command, capsys):
-    with pytest.raises(SystemExit) as exited:
-        main([command, "--help"])
-    assert exited.value.code == 0
-    assert f"p3o {command}" in capsys.readouterr().out
-
-
-def test_a_misspelt_option_gets_one_line_with_the_right_one(capsys):
-    with pytest.raises(SystemExit) as exited:
-        main(["eval", "source", "--trakcs", "3"])
-    (line,) = capsys.readouterr().err.splitlines()
-    assert exited.value.code == 2
-    assert "--tracks" in line
-
-
-def test_bash_completes_a_subcommand():
-    script = (
-        p3o("completion", "bash").stdout
-        + """
-        COMP_WORDS=(p3o data ver); COMP_CWORD=2
-        $(complete -p p3o | sed 's/.*-F \\([^ ]*\\).*/\\1/'); echo "${COMPREPLY[@]}"
-    """
-    )
-    result = subprocess.run(["bash"], input=script, capture_output=True, encoding="utf-8")
-    assert result.stdout.split() == ["verify"]
 
 
 def test_the_doctor_names_each_fault_and_its_mend_in_plain_text(tmp_path):

@@ -71,7 +71,7 @@ def transfer(
     method: str = DEFAULT_METHOD,
     source: str = "source",
     variant: str | None = None,
-    only: Annotated[tuple[str, ...], tyro.conf.UseAppendAction] = (),
+    only: tuple[str, ...] = (),
     seconds: float | None = None,
     frames: int | None = None,
     seed: int = 0,
@@ -85,11 +85,10 @@ def transfer(
     Args:
         store: The demonstrations.
         out: A new folder for the run.
-        method: p3o-repaint, p3o, bc, ppo-ft, ppo, lusr, wappo, zero-shot, random, one step of
-            the first two as in p3o-step1, or FILE.py:NAME.
+        method: p3o-repaint, p3o, p3o-step1, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
         source: The frozen policy: a run of p3o pretrain, FILE.py:NAME, or the shipped one.
         variant: Which variant to learn, if the store has several.
-        only: Learn only from this tag or driver's name. May be repeated.
+        only: Learn only from frames with these tags or drivers' names.
         seconds: Stop within this time from launch.
         frames: Use at most this many target frames, the demonstrations' included.
         seed: For the weights and the training tracks.
