@@ -35,9 +35,6 @@ def process_pool(width: int) -> Iterator[Executor]:
 
 def spread(work: Callable[[Item], Made], items: Iterable[Item], width: int) -> Iterator[Made]:
     """`map` on so many processes. Only a few items and results are in memory at a time."""
-    if width < 2:
-        yield from map(work, items)
-        return
     with process_pool(width) as pool:
         running: deque[Future[Made]] = deque()
         for item in items:

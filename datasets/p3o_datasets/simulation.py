@@ -21,6 +21,8 @@ REWARD_TOLERANCE = 1e-4
 """Other tools round rewards to float32."""
 _LEAST_FRAMES_A_PROCESS = 1000
 """Fewer would not repay its start."""
+_MOST_FRAMES_TO_SEND = 30_000
+"""Another process is sent an episode whole. Here it is read a chunk at a time."""
 
 
 def simulate(
@@ -44,6 +46,8 @@ def on_every_core(work: Callable[[Episode], Made], episodes: Sequence[Episode]) 
     """`map`, for work that simulates each episode. `work` and its results must pickle."""
     repaying = sum(each.frames for each in episodes) // _LEAST_FRAMES_A_PROCESS
     width = min(usable_cores(), len(episodes), repaying)
+    if width < 2 or any(each.frames > _MOST_FRAMES_TO_SEND for each in episodes):
+        return (work(each.copy()) for each in episodes)
     return spread(partial(_unpacked, work), map(episode_to_bytes, episodes), width)
 
 

@@ -140,12 +140,9 @@ class Review:
 
     def next_variant(self, step: int) -> None:
         if not self._open().can_be_drawn:
-            raise P3OError(
-                "This episode came without its track or poses, so it has only one variant"
-            )
-        self.variant = self._variants[
-            (self._variants.index(self.variant) + step) % len(self._variants)
-        ]
+            raise P3OError("This episode came without its track or poses, and cannot be redrawn")
+        following = self._variants.index(self.variant) + step
+        self.variant = self._variants[following % len(self._variants)]
         self.show_pixels = False
 
     def save_gif(self) -> None:
