@@ -6,7 +6,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from p3o_teleop.processes import P3O
+from p3o_teleop.utils.processes import P3O
 
 
 class Launch(NamedTuple):

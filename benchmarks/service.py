@@ -11,7 +11,7 @@ import psutil
 from benchmarks.faults.rig import VARIANT, lap, wait_for
 from p3o_datasets import create_store
 from p3o_recorder.link import open_link
-from p3o_teleop.messages import State
+from p3o_teleop.protocol.messages import State
 
 GOOD_SCORE = 850
 TRAINING_SECONDS = 40
@@ -27,7 +27,7 @@ def measure(folder):
     store, episode, figures = create_store(folder / "store"), lap(1000), {}
     launched = time.monotonic()
     with open_link("embedded", folder) as link:
-        link.teach(store.path, VARIANT)
+        link.set_demonstrations(store.path, VARIANT)
         wait_for(lambda: link.preview, "a preview")
         figures["launch to first preview, s"] = time.monotonic() - launched
         store.add(episode)

@@ -30,9 +30,9 @@ from p3o_datasets import (
     episode_to_bytes,
     open_store,
 )
-from p3o_datasets.exporting import export
-from p3o_datasets.importing import Facts, import_laps
-from p3o_datasets.verification import verify
+from p3o_datasets.formats.exporting import export
+from p3o_datasets.formats.importing import Facts, import_laps
+from p3o_datasets.store.verification import verify
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.variants import BUILT_IN

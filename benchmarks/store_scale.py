@@ -26,7 +26,8 @@ SEEKS = 1000
 def build(path, laps):
     from msgspec.structs import replace
 
-    from p3o_datasets import Labels, folder, open_store
+    from p3o_datasets import Labels, open_store
+    from p3o_datasets.store import folder
 
     for lap in range(ORIGINALS):
         options = f"--variant env{lap % 7} --seed {1_000_000 + lap} --laps 1 --trainer none"

@@ -12,17 +12,20 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from p3o_teleop import seeds
-from p3o_teleop.laps import nearest_tile
-from p3o_teleop.observation import EPISODE_FRAMES, FPS
-from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.envs.laps import nearest_tile
+from p3o_teleop.envs.scripted import ScriptedDriver
+from p3o_teleop.spec import (
+    DRIVING_SEEDS,
+    EPISODE_FRAMES,
+    FPS,
+)
 from p3o_teleop.variants import load_variant
 from p3o_trainer import evaluate, load_policy
 from p3o_trainer.config import RunConfig
+from p3o_trainer.evaluation.statistics import summarise
 from p3o_trainer.experiments.laps import record, scripted_lap
-from p3o_trainer.statistics import summarise
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.threads import use_threads
-from p3o_trainer.training import Training
 
 SEEDS, ROUNDS, TRACKS = 3, 3, 10
 STRAYED = 4.0
@@ -46,12 +49,12 @@ def corrected_episode(run, variant, track):
 
 def score_after_corrections(method, variant, seed, run):
     episodes = [scripted_lap(variant, seed, 0)]
-    with closing(Training.create(run, variant, RunConfig(method, seed=seed))) as training:
+    with closing(Runner.create(run, variant, RunConfig(method, seed=seed))) as training:
         for lesson in range(ROUNDS + 1):
             if lesson:
-                track = seeds.DRIVING[500_000 + ROUNDS * seed + lesson]
+                track = DRIVING_SEEDS[500_000 + ROUNDS * seed + lesson]
                 episodes.append(corrected_episode(run, variant, track))
-            training.teach(episodes)
+            training.set_demonstrations(episodes)
             while not training.done:
                 training.step()
     corrected = sum(int(episode.usable().sum()) for episode in episodes[1:])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from p3o_datasets import create_store
 from p3o_recorder.link import open_link
-from p3o_teleop.messages import Plan, State
+from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer import evaluate
 from p3o_trainer.experiments.laps import scripted_lap
@@ -23,7 +23,7 @@ def measure(folder, driving, methods):
         store.add(scripted_lap(VARIANT, 0, lap, driving))
     for method in methods:
         with open_link("embedded", folder) as link:
-            link.teach(store.path, VARIANT, Plan(method))
+            link.set_demonstrations(store.path, VARIANT, Plan(method))
             while not (link.synced and link.status.state in (State.FINISHED, State.FAILED)):
                 time.sleep(0.2)
             run, last = link.status.run, link.curve[-1]

@@ -32,9 +32,9 @@ from p3o_recorder.outing import Outing
 from p3o_recorder.shell import Shell
 from p3o_recorder.stopping import Stop
 from p3o_recorder.window import Window
-from p3o_teleop.messages import State
-from p3o_teleop.observation import FPS
-from p3o_teleop.processes import P3O
+from p3o_teleop.protocol.messages import State
+from p3o_teleop.spec import FPS
+from p3o_teleop.utils.processes import P3O
 from p3o_teleop.variants import load_variant
 from tests.commands import p3o_json
 from tests.recorder.desktop import Desktop, wait_until

@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import require_unused
-from p3o_teleop.observation import Pixels
+from p3o_teleop.spec import Pixels
+from p3o_teleop.utils.files import require_unused
 
 GIF_FPS = 25
 """Every second frame at real speed. A GIF counts time in hundredths of a second."""

@@ -12,9 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 from p3o_datasets import open_store
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.gif import save_gif
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import make_track
+from p3o_teleop.spec import Pose
 from p3o_trainer import load_policy
 
 SIZE, CAPTION_HEIGHT = (250, 200), 26

@@ -5,7 +5,7 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from p3o_teleop.processes import P3O
+from p3o_teleop.utils.processes import P3O
 
 
 def p3o(*arguments, **options):

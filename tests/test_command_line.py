@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p3o_teleop.arguments import parse
 from p3o_teleop.cli import COMMANDS, main
-from p3o_teleop.processes import P3O
+from p3o_teleop.cli.arguments import parse
+from p3o_teleop.utils.processes import P3O
 from tests.commands import p3o
 
 ROOT = Path(__file__).parents[1]

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.processes import process_pool, spread
+from p3o_teleop.utils.processes import process_pool, spread
 
 
 def test_results_keep_their_order_and_few_items_are_taken_ahead():

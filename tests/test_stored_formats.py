@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from p3o_datasets import Range, open_store
-from p3o_datasets.verification import verify
+from p3o_datasets.store.verification import verify
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer import evaluate
 from p3o_trainer.runs import Run

@@ -17,8 +17,9 @@ from benchmarks.faults.rig import BRIEF, VARIANT, Trainer, lap, wait_for
 from p3o_datasets import EPISODE_BYTES_LIMIT, FRAME_LIMIT, create_store, episode_to_bytes
 from p3o_recorder.link import open_link
 from p3o_recorder.link.channel import KeyRefusedError, RefusedError
-from p3o_teleop.messages import State, wire
-from p3o_teleop.messages.keys import KeyPair, digest, own_keys
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import KeyPair, digest, own_keys
+from p3o_teleop.protocol.messages import State
 
 LONG = {"messages": 10_000, "strangers": 200, "oversized": 100}
 SHORT = {"messages": 400, "strangers": 4, "oversized": 4}
@@ -119,7 +120,7 @@ def turned_away(trainer):
 def run(folder, seed, messages, strangers, oversized):
     store = create_store(folder / "store")
     with Trainer(folder / "trainer") as trainer, open_link(trainer.address) as link:
-        link.teach(store.path, VARIANT, BRIEF)
+        link.set_demonstrations(store.path, VARIANT, BRIEF)
         store.add(lap())
         wait_for(lambda: link.synced and link.previews, "the real client to be served")
         server = trainer.family()["server"]

@@ -9,7 +9,7 @@ from benchmarks.faults.rig import VARIANT, Trainer, Victim, contents, kill, lap,
 from benchmarks.faults.victims import ENDLESS
 from p3o_datasets import create_store, open_store
 from p3o_recorder.link import open_link
-from p3o_teleop.processes import P3O
+from p3o_teleop.utils.processes import P3O
 from p3o_trainer import load_policy
 from p3o_trainer.runs import Run
 
@@ -90,7 +90,7 @@ class Trial:
     def settle(self):
         """With nothing being killed any more, the trainer must end up with just what was made."""
         with open_link(self.trainer.address) as link:
-            link.teach(self.store, VARIANT, ENDLESS)
+            link.set_demonstrations(self.store, VARIANT, ENDLESS)
             wait_for(lambda: link.synced, "the last laps to arrive")
         (copy,) = self.trainer.stores()
         assert contents(copy) == contents(self.store)

@@ -19,8 +19,8 @@ from p3o_teleop.sim.batch import Simulator
 from p3o_teleop.variants import load_variant
 from p3o_trainer import load_policy
 from p3o_trainer.config import RunConfig
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
-from p3o_trainer.training import Training
 
 LONG = {"files": 5_000}
 SHORT = {"files": 100}
@@ -68,7 +68,7 @@ def variant_files(folder, random):
 
 def policy_files(folder, random):
     """Spoils the table of tensors, the config, or bytes of the header or of the weights."""
-    with closing(Training.create(folder / "run", VARIANT, RunConfig())):
+    with closing(Runner.create(folder / "run", VARIANT, RunConfig())):
         data = Run.open(folder / "run").best.read_bytes()
     end = 8 + struct.unpack_from("<Q", data)[0]
     header, weights = json.loads(data[8:end]), data[end:]

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from p3o_datasets import Episode, open_store
 from p3o_recorder.link.channel import Channel
-from p3o_teleop.messages import Plan
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import own_keys
-from p3o_teleop.processes import P3O
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import own_keys
+from p3o_teleop.protocol.messages import Plan
+from p3o_teleop.utils.processes import P3O
 from p3o_teleop.variants import load_variant
 from p3o_trainer.experiments.laps import scripted_lap
 

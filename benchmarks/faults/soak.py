@@ -8,7 +8,7 @@ import psutil
 from benchmarks.faults.rig import BRIEF, VARIANT, Trainer, lap, wait_for
 from p3o_datasets import create_store
 from p3o_recorder.link import open_link, open_watch
-from p3o_teleop.messages import Plan, State
+from p3o_teleop.protocol.messages import Plan, State
 
 LONG = {"clients": 4, "watchers": 8, "rounds": 40, "round_seconds": 30, "frames": 1000}
 SHORT = {"clients": 2, "watchers": 2, "rounds": 2, "round_seconds": 1, "frames": 200}
@@ -29,7 +29,7 @@ def run(folder, seed, clients, watchers, rounds, round_seconds, frames):
         senders = [links.enter_context(open_link(trainer.address)) for _ in stores]
         audience = [links.enter_context(open_watch(trainer.address)) for _ in range(watchers)]
         for link, store in zip(senders, stores, strict=True):
-            link.teach(store.path, VARIANT, plan)
+            link.set_demonstrations(store.path, VARIANT, plan)
         wait_for(lambda: all(link.previews for link in audience), "previews")
 
         samples, states, previews, started = [], set(), audience[0].previews, time.monotonic()

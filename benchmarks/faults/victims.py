@@ -14,8 +14,9 @@ from benchmarks.faults.rig import VARIANT
 from p3o_datasets import Writer, create_store
 from p3o_recorder.link import open_link
 from p3o_recorder.pacing import Pacer
-from p3o_teleop import cli, seeds
-from p3o_teleop.messages import Plan
+from p3o_teleop import cli
+from p3o_teleop.protocol.messages import Plan
+from p3o_teleop.spec import DRIVING_SEEDS
 from tests.datasets import laps as scripted
 
 ENDLESS = Plan(seconds=3600)
@@ -57,9 +58,9 @@ def record_briefly(store, trainer, laps=None):
     tap_writers()
     pacer = Pacer()
     with open_link(trainer) as link, Writer(create_store(store)) as writer:
-        link.teach(Path(store), VARIANT, ENDLESS)
+        link.set_demonstrations(Path(store), VARIANT, ENDLESS)
         for _ in range(int(laps)) if laps else itertools.count():
-            seed = random.choice(seeds.DRIVING)
+            seed = random.choice(DRIVING_SEEDS)
             for _ in scripted.drive(writer, random.randrange(20, 140), seed=seed, variant=VARIANT):
                 pacer.wait()
             writer.finish("kept")

@@ -20,13 +20,10 @@ from gymnasium.utils import EzPickle
 from numpy.typing import ArrayLike, NDArray
 from pygame import gfxdraw
 
-from p3o_teleop.actions import as_actions
-from p3o_teleop.envs.seeding import look_seed_for
-from p3o_teleop.observation import SCENE_HEIGHT, SIZE, Pixels
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.dashboard import score_font
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import track_from
+from p3o_teleop.spec import SCENE_HEIGHT, SIZE, Pixels, Pose, as_actions
 from p3o_teleop.variants import VariantLike, load_variant
 from p3o_teleop.variants.look import (
     CAR,
@@ -37,6 +34,7 @@ from p3o_teleop.variants.look import (
     ROAD,
     compose,
     effects_of,
+    look_seed_for,
     palette_of,
 )
 

@@ -10,14 +10,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
-from p3o_teleop.actions import HIGH, LOW, Actions, as_actions
-from p3o_teleop.cores import usable_cores
-from p3o_teleop.envs.seeding import look_seed_for
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.observation import EPISODE_FRAMES, FPS, FRAME_SHAPE, Pixels
 from p3o_teleop.sim.batch import Flags, Rewards, Simulator
 from p3o_teleop.sim.track import draw_track
+from p3o_teleop.spec import EPISODE_FRAMES, FPS, FRAME_SHAPE, HIGH, LOW, Actions, Pixels, as_actions
+from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import VariantLike, load_variant
+from p3o_teleop.variants.look import look_seed_for
 
 Info = dict[str, Any]
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": FPS}

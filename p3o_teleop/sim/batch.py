@@ -7,13 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.actions import Actions, as_actions
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import FRAME_SHAPE, SIZE, Pixels
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.physics import CAR, Cars, advance, place, pose_of
 from p3o_teleop.sim.scene import Studio, draw_frame, make_studio
 from p3o_teleop.sim.track import TILE_LIMIT, Road, Track, make_track
+from p3o_teleop.spec import FRAME_SHAPE, SIZE, Actions, Pixels, Pose, as_actions
+from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.look import Palette, palette_of
 

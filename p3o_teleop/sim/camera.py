@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import CAR_POSITION, SCENE_HEIGHT, ZOOM_IN_FRAMES
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.coverage import Point
+from p3o_teleop.spec import CAR_POSITION, SCENE_HEIGHT, ZOOM_IN_FRAMES, Pose
+from p3o_teleop.utils.jit import kernel
 
 SCREEN_WIDTH, SCREEN_HEIGHT = 1000, 800
 """Gymnasium draws at this size, then scales down."""

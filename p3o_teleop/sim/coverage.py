@@ -7,8 +7,8 @@ rows then gives smooth edges at a cost that follows the outlines, not the areas.
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import Pixels
+from p3o_teleop.spec import Pixels
+from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants.look import Mask
 
 WHOLE = 4096

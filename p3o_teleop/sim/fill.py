@@ -10,9 +10,9 @@ import numpy as np
 from numpy import int16, uint16, uint64
 from numpy.typing import NDArray
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import SCENE_HEIGHT, Pixels
 from p3o_teleop.sim.coverage import WHOLE, Changes
+from p3o_teleop.spec import SCENE_HEIGHT, Pixels
+from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants.look import EVEN_KERB, GROUND, ODD_KERB, PATCHES, ROAD, Mask, Palette
 
 PATCH_LAYER, ROAD_LAYER, SHADE_LAYER, KERB_LAYER = range(4)

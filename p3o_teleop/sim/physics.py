@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.actions import BRAKE, GAS, STEER, STEERING_LOCK, Actions
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import FPS
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.track import FIELD, HALF_WIDTH, RIGHT_X, RIGHT_Y, Road, Tiles, X, Y
+from p3o_teleop.spec import BRAKE, FPS, GAS, STEER, STEERING_LOCK, Actions, Pose
+from p3o_teleop.utils.jit import kernel
 
 CAR = np.dtype(
     [

@@ -4,9 +4,6 @@ import math
 
 import numpy as np
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import Pixels
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.camera import View, in_view, project, sight_of
 from p3o_teleop.sim.coverage import Changes, Point, Quad, Rgb, add_edge, add_quad, paint
 from p3o_teleop.sim.fill import (
@@ -31,6 +28,8 @@ from p3o_teleop.sim.track import (
     X,
     Y,
 )
+from p3o_teleop.spec import Pixels, Pose
+from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants.look import CAR, Palette
 
 SCALING_LOSS = 2.0

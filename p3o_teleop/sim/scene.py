@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import SIZE, ZOOM_IN_FRAMES, Pixels
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.camera import view_of
 from p3o_teleop.sim.coverage import Rgb
 from p3o_teleop.sim.dashboard import NO_DIGITS, Digits, digits_of, draw_dashboard
 from p3o_teleop.sim.fill import Canvas, make_canvas
 from p3o_teleop.sim.raster import draw_car, draw_world
 from p3o_teleop.sim.track import KERB_SIDE, Road, Track, make_track
+from p3o_teleop.spec import SIZE, ZOOM_IN_FRAMES, Pixels, Pose
+from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants import Colour, Variant
 from p3o_teleop.variants.look import Effects, Mask, Palette, compose, effects_of, palette_of
 

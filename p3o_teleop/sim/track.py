@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.jit import exact_kernel
+from p3o_teleop.utils.jit import exact_kernel
 
 Floats = NDArray[np.float64]
 Tiles = NDArray[np.float32]

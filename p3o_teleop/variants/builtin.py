@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from p3o_teleop.observation import SCENE_HEIGHT
+from p3o_teleop.spec import SCENE_HEIGHT
 from p3o_teleop.variants.definition import Colour, Overlay, Variant
 
 

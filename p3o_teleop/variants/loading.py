@@ -9,9 +9,8 @@ from typing import Any
 import msgspec
 
 from p3o_teleop.errors import BadInputError, suggest
-from p3o_teleop.files import PathLike, user_path
-from p3o_teleop.observation import SIZE
-from p3o_teleop.toml_files import read_toml, require_known
+from p3o_teleop.spec import SIZE
+from p3o_teleop.utils.files import PathLike, read_toml, require_known, user_path
 from p3o_teleop.variants.builtin import BUILT_IN, random_variant
 from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Overlay, Picture, Variant
 

@@ -1,13 +1,13 @@
 """A variant made ready for drawing, and the step that composes its effects onto an image."""
 
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import CAR_POSITION, SCENE_HEIGHT, SIZE, Pixels
+from p3o_teleop.spec import CAR_POSITION, SCENE_HEIGHT, SIZE, Pixels
+from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants.builtin import recolour
 from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Picture, Variant
 
@@ -141,3 +141,12 @@ def _uniform(seed: int, index: int) -> float:
         bits *= np.uint64(0x9E3779B97F4A7C15)
         bits ^= bits >> np.uint64(29)
     return float(bits >> np.uint64(11)) / 2.0**53
+
+
+_LOOK_SEEDS = 2**63
+
+
+def look_seed_for(seed: int | None, options: dict[str, Any] | None, last: int) -> int:
+    """The one in `options`, or else the reset's seed, or else one that follows from the last."""
+    following = last + 0x9E3779B97F4A7C15 if seed is None else seed
+    return int((options or {}).get("look_seed", following)) % _LOOK_SEEDS

@@ -4,10 +4,9 @@ from typing import Protocol
 
 from p3o_datasets import DriverKind
 from p3o_recorder.link import Pilot
-from p3o_teleop.actions import Actions
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.observation import Pixels
-from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.envs.scripted import ScriptedDriver
+from p3o_teleop.spec import Actions, Pixels
 
 
 class Autopilot(Protocol):

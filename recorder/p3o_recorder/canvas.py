@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from pygame import FRect, Rect, Surface
 
 from p3o_recorder import theme
-from p3o_teleop.observation import Pixels
+from p3o_teleop.spec import Pixels
+from p3o_teleop.utils.console import one_line
 from p3o_teleop.variants import Colour
-from p3o_teleop.words import one_line
 
 Point = tuple[float, float]
 Anchor = Literal["midleft", "center", "midright"]

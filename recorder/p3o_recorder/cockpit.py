@@ -15,7 +15,7 @@ from p3o_recorder.screen import Offer, Screen
 from p3o_recorder.session import Phase
 from p3o_recorder.trainer_keys import TrainerKeys
 from p3o_recorder.views import chrome, coach, comparison, driving
-from p3o_teleop.observation import FPS, ZOOM_IN_FRAMES
+from p3o_teleop.spec import FPS, ZOOM_IN_FRAMES
 
 SETTLE_TICKS = FPS
 """After a lap, keys that were meant for its last corner must not start the next."""

@@ -8,9 +8,9 @@ import tyro
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
 from p3o_recorder.stopping import Stop
 from p3o_recorder.window import Window, has_display
-from p3o_teleop import console
+from p3o_teleop.utils import console
+from p3o_teleop.utils.console import count
 from p3o_teleop.variants import load_variant
-from p3o_teleop.words import count
 
 
 def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:

@@ -26,10 +26,10 @@ from p3o_recorder.stopping import Stop
 from p3o_recorder.views.chrome import Line, good_news
 from p3o_recorder.views.curve import draw_curve, summarise
 from p3o_recorder.window import Window
-from p3o_teleop import console
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.files import DATA_HOME
-from p3o_teleop.processes import P3O
+from p3o_teleop.utils import console
+from p3o_teleop.utils.files import DATA_HOME
+from p3o_teleop.utils.processes import P3O
 from p3o_teleop.variants import load_variant
 
 TRACKS = 5

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from p3o_teleop import console
 from p3o_teleop.errors import P3OError
-from p3o_teleop.files import DATA_HOME, settings_folder
+from p3o_teleop.utils import console
+from p3o_teleop.utils.files import DATA_HOME, settings_folder
 
 _TRAINER_SECONDS = 15
 
@@ -101,7 +101,7 @@ def _box2d() -> str:
 
 
 def _simulator() -> str:
-    from p3o_teleop.jit import cache_folder
+    from p3o_teleop.utils.jit import cache_folder
 
     if (folder := cache_folder()) is None:
         raise P3OError(
@@ -163,7 +163,7 @@ def _folder(folder: Path, mend: str) -> str:
 
 def _trainer(address: str) -> str:
     from p3o_recorder.link import open_watch
-    from p3o_teleop.messages import State
+    from p3o_teleop.protocol.messages import State
 
     deadline = time.monotonic() + _TRAINER_SECONDS
     with open_watch(address) as link:

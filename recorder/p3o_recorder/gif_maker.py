@@ -9,7 +9,7 @@ from p3o_recorder.notices import Notices
 from p3o_recorder.reel import REEL_SECONDS, Reel, Shot, save_reel
 from p3o_recorder.screen import Offer
 from p3o_teleop.errors import P3OError
-from p3o_teleop.files import DATA_HOME
+from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.variants import Variant
 
 

@@ -7,18 +7,18 @@ from unicodedata import category
 from msgspec import Struct
 
 from p3o_datasets import require_room_for_store
-from p3o_datasets.schema import NAME_LIMIT
+from p3o_datasets.store.schema import NAME_LIMIT
 from p3o_recorder.controls.profiles import Profile
-from p3o_teleop import seeds
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import DATA_HOME
-from p3o_teleop.method_names import require_method
+from p3o_teleop.protocol.messages import require_method
+from p3o_teleop.spec import DRIVING_SEEDS
+from p3o_teleop.utils.files import DATA_HOME
 
 DEFAULT_VARIANT = "env6"
 """One in which the source policy fails."""
 _RANGES = {
     "laps": (1, 1_000_000),
-    "seed": (0, seeds.DRIVING[-1]),
+    "seed": (0, DRIVING_SEEDS[-1]),
     "seconds": (0.1, 1_000_000_000),
     "dead_zone": (0.01, 0.9),
     "curve": (0.2, 5),

@@ -12,11 +12,11 @@ from p3o_recorder.options import DriveOptions
 from p3o_recorder.pacing import PERIOD, Pacer
 from p3o_recorder.session import Phase, Session
 from p3o_recorder.stopping import Stop
-from p3o_teleop import console, seeds
-from p3o_teleop.actions import Actions
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.messages import Plan, State
+from p3o_teleop.protocol.messages import Plan, State
+from p3o_teleop.spec import DRIVING_SEEDS, Actions
+from p3o_teleop.utils import console
 from p3o_teleop.variants import Variant
 
 AWAY = (State.GONE, State.BUSY)
@@ -33,8 +33,8 @@ Resource = TypeVar("Resource", bound=Closable)
 def first_track(seed: int | None) -> int:
     """A small seed counts from the start of the driving range, so it never names a test track."""
     if seed is None:
-        return random.choice(seeds.DRIVING[:9_000_000])
-    return seed if seed >= seeds.DRIVING.start else seeds.DRIVING[seed]
+        return random.choice(DRIVING_SEEDS[:9_000_000])
+    return seed if seed >= DRIVING_SEEDS.start else DRIVING_SEEDS[seed]
 
 
 class Outing(ExitStack):

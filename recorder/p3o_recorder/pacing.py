@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from p3o_teleop.observation import FPS
+from p3o_teleop.spec import FPS
 
 PERIOD = 1 / FPS
 LATE_SECONDS = 0.005

@@ -10,11 +10,10 @@ import numpy as np
 
 from p3o_recorder import theme
 from p3o_teleop.gif import GIF_FPS, save_gif
-from p3o_teleop.messages import Preview
-from p3o_teleop.observation import FPS, Pixels
-from p3o_teleop.pose import Pose
+from p3o_teleop.protocol.messages import Preview
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import make_track
+from p3o_teleop.spec import FPS, Pixels, Pose
 from p3o_teleop.variants import Variant
 
 REEL_SECONDS = 8

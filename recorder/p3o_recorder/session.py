@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from p3o_datasets import FRAME_LIMIT, DriverKind, Ending, Setup, Writer
 from p3o_recorder.autopilots import Autopilot
-from p3o_teleop.actions import Actions, as_actions
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.laps import Progress
-from p3o_teleop.observation import FPS
+from p3o_teleop.envs.laps import Progress
+from p3o_teleop.spec import FPS, Actions, as_actions
 
 TICKS_A_COUNT = 30
 HAND_BACK_FRAMES = 10

@@ -7,8 +7,7 @@ from p3o_recorder.controls.intents import Intent
 from p3o_recorder.link import Link
 from p3o_recorder.notices import Notices
 from p3o_recorder.screen import Offer
-from p3o_teleop.messages import State
-from p3o_teleop.method_names import DEFAULT_METHOD
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, State
 
 CONFIRM_SECONDS = 8
 

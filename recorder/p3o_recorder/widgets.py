@@ -8,10 +8,8 @@ from pygame import FRect
 
 from p3o_recorder import theme
 from p3o_recorder.canvas import Canvas, Point
-from p3o_teleop.actions import STEERING_LOCK, Actions
-from p3o_teleop.observation import FPS
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.track import Track
+from p3o_teleop.spec import FPS, STEERING_LOCK, Actions, Pose
 from p3o_teleop.variants import Colour
 
 PADDING = 14

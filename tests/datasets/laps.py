@@ -6,8 +6,8 @@ import numpy as np
 
 from p3o_datasets import Setup, Writer, make_episode
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.laps import Progress
-from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.envs.laps import Progress
+from p3o_teleop.envs.scripted import ScriptedDriver
 from p3o_teleop.variants import load_variant
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from p3o_datasets import open_store
-from p3o_datasets.suggestions import suggest_labels
+from p3o_datasets.store.suggestions import suggest_labels
 from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
 from tests.datasets.shell import data, data_json, refusal
 

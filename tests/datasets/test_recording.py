@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from p3o_datasets import Setup, Writer, open_store
-from p3o_datasets.folder import Draft
-from p3o_datasets.verification import verify
+from p3o_datasets.store.folder import Draft
+from p3o_datasets.store.verification import verify
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.pose import Pose
+from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN
 from tests.datasets.laps import drive, made_up_arrays
 

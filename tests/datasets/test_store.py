@@ -25,7 +25,7 @@ from p3o_datasets import (
     folder,
     open_store,
 )
-from p3o_datasets.verification import verify
+from p3o_datasets.store.verification import verify
 from p3o_teleop.errors import BadInputError
 from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
 from tests.datasets.shell import data, data_json, refusal

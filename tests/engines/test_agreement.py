@@ -6,7 +6,7 @@ import pytest
 
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.envs.fast import FastCarRacing
-from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.envs.scripted import ScriptedDriver
 from p3o_teleop.sim.batch import Simulator
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import KERB_SIDE, make_track

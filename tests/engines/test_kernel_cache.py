@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from p3o_teleop import jit
+from p3o_teleop.utils import jit
 from tests.commands import read_only
 
 KERNEL = "from jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"

@@ -14,8 +14,8 @@ import pytest
 
 from p3o_datasets import open_store
 from p3o_recorder.demo import fresh_folder
-from p3o_teleop import seeds
-from p3o_teleop.processes import P3O
+from p3o_teleop.spec import DRIVING_SEEDS
+from p3o_teleop.utils.processes import P3O
 from tests.commands import p3o_json, refusal
 from tests.recorder.desktop import AVAILABLE, Desktop, wait_until
 
@@ -47,7 +47,7 @@ def test_a_headless_scripted_lap_is_stored_whole(tmp_path):
     report = p3o_json(*SCRIPTED, *options, cwd=tmp_path)
     (episode,) = open_store(tmp_path / report["store"])
     assert (report["episodes"], report["ticks"]) == (1, len(episode.actions))
-    assert (episode.seed, episode.variant.name) == (seeds.DRIVING[3], "env2")
+    assert (episode.seed, episode.variant.name) == (DRIVING_SEEDS[3], "env2")
     assert (episode.info.ending, episode.info.driver_name) == ("lap", "[b]名前")
     assert set(episode.drivers) == {"scripted"}
     assert len(episode.actions) > 1000

@@ -11,7 +11,7 @@ from p3o_recorder.picker import Picker
 from p3o_recorder.session import HAND_BACK_FRAMES, Phase
 from p3o_recorder.views import gallery
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.scripted import GAS_KEY, ScriptedDriver
+from p3o_teleop.envs.scripted import GAS_KEY, ScriptedDriver
 from tests.recorder.desktop import wait_until
 
 

@@ -7,15 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p3o_teleop import seeds
-from p3o_teleop.actions import STEERING_LOCK, as_actions
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.laps import Progress
-from p3o_teleop.pose import Pose
-from p3o_teleop.scripted import ScriptedDriver
+from p3o_teleop.envs.laps import Progress
+from p3o_teleop.envs.scripted import ScriptedDriver
 from p3o_teleop.sim.track import make_track
+from p3o_teleop.spec import (
+    DRIVING_SEEDS,
+    STEERING_LOCK,
+    Pose,
+    as_actions,
+)
 
-track_seeds = st.sampled_from(seeds.DRIVING[:1000])
+track_seeds = st.sampled_from(DRIVING_SEEDS[:1000])
 
 
 def pose_on(track, tile, turned=0.0):
@@ -70,7 +73,7 @@ def scripted_lap(seed, *, lead_in=(), analog=False):
 
 
 def test_the_scripted_driver_is_as_clumsy_as_people_on_keys():
-    laps = [scripted_lap(seed)[0] for seed in seeds.DRIVING[:5]]
+    laps = [scripted_lap(seed)[0] for seed in DRIVING_SEEDS[:5]]
     assert all(1100 <= len(lap) <= 1900 and not lap[:16].any() for lap in laps)
     actions = np.concatenate(laps)
     assert [len(set(column)) for column in actions.T] == [3, 2, 2]

@@ -7,7 +7,7 @@ from p3o_datasets import open_store
 from p3o_recorder.cockpit import View
 from p3o_recorder.link import open_link
 from p3o_recorder.session import HAND_BACK_FRAMES
-from p3o_teleop.messages import State
+from p3o_teleop.protocol.messages import State
 from tests.recorder.desktop import wait_until
 
 

@@ -10,16 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p3o_datasets.folder import Draft
+from p3o_datasets.store.folder import Draft
 from p3o_recorder import theme
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.cockpit import View
 from p3o_recorder.picker import Picker
 from p3o_recorder.views import driving
 from p3o_recorder.views.curve import POINT_LIMIT, summarise
-from p3o_teleop.messages import Preview, Sight, State, Status
-from p3o_teleop.metrics import Metric
-from p3o_teleop.pose import Pose
+from p3o_teleop.protocol.messages import Metric, Preview, Sight, State, Status
+from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN
 from tests.recorder.desktop import wait_until
 from tests.recorder.rig import VirtualDevice

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from p3o_datasets import create_store
-from p3o_teleop.processes import P3O
+from p3o_teleop.utils.processes import P3O
 from tests.commands import refusal
 from tests.datasets.laps import made_up
 

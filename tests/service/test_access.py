@@ -12,9 +12,10 @@ from benchmarks.faults.rig import VARIANT, lap, wait_for
 from p3o_recorder.link import open_link, open_watch
 from p3o_recorder.link.channel import RefusedError
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import State, wire
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import Invitation, own_keys
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import Invitation, own_keys
+from p3o_teleop.protocol.messages import State
 from tests.commands import refusal
 
 
@@ -98,7 +99,7 @@ def test_a_trainer_that_is_not_there_is_reported_and_laps_wait(store):
         reserved.bind(("127.0.0.1", 0))
         address = Address(*reserved.getsockname())
         with open_link(str(address)) as link:
-            link.teach(store.path, VARIANT)
+            link.set_demonstrations(store.path, VARIANT)
             wait_for(lambda: link.status.state is State.GONE and link.unsent == 1, "the news")
             assert str(address) in link.status.detail
             assert not link.synced

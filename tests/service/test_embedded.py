@@ -4,21 +4,21 @@ from pathlib import Path
 
 from benchmarks.faults.rig import VARIANT, kill, lap, wait_for
 from p3o_recorder.link import open_watch
-from p3o_teleop.messages.local import running_trainer
+from p3o_teleop.protocol.discovery import running_trainer
 from p3o_trainer.config import RunConfig
-from p3o_trainer.new_runs import create_run
+from p3o_trainer.runner.creation import create_run
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
-from p3o_trainer.training import Training
 
 WINDOW = """
 import sys, time
 from pathlib import Path
 from p3o_recorder.link import open_link
-from p3o_teleop.messages import Plan
+from p3o_teleop.protocol.messages import Plan
 from p3o_teleop.variants import load_variant
 
 link = open_link("embedded", Path(sys.argv[1]))
-link.teach(Path(sys.argv[2]), load_variant("env6"), Plan(seconds=3600))
+link.set_demonstrations(Path(sys.argv[2]), load_variant("env6"), Plan(seconds=3600))
 assert "torch" not in sys.modules
 time.sleep(600)
 """
@@ -40,7 +40,7 @@ def test_an_embedded_trainer_can_be_watched_and_ends_with_its_killed_recorder(
     assert running_trainer() is None
 
     # It saved, and let go of the run: resuming drops nothing that a watcher had seen.
-    Training.resume(Path(run)).close()
+    Runner.resume(Path(run)).close()
     assert tuple(Run.open(run).metrics()[: len(curve)]) == curve
 
 

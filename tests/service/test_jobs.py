@@ -10,14 +10,15 @@ from msgspec import msgpack
 from benchmarks.faults.rig import VARIANT, lap
 from p3o_datasets import Labels, episode_to_bytes, open_store
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import Plan, State, wire
-from p3o_teleop.messages.keys import digest
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import digest
+from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.variants import load_variant
 from p3o_trainer.config import RunConfig
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.service.exhibit import Exhibit
 from p3o_trainer.service.inbox import Inbox
 from p3o_trainer.service.jobs import Job, NotNowError
-from p3o_trainer.training import Training
 
 
 def pieces(data, count=1, labels_of=None):
@@ -99,7 +100,7 @@ def test_two_trainers_in_one_workspace_never_share_a_job(tmp_path):
 
 
 def test_a_shown_run_is_training_just_while_something_has_it_open(tmp_path):
-    with closing(Training.create(tmp_path / "run", VARIANT, RunConfig())):
+    with closing(Runner.create(tmp_path / "run", VARIANT, RunConfig())):
         exhibit = Exhibit(tmp_path / "run")
         assert exhibit.status(None).state is State.TRAINING
     exhibit.tick()

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from msgspec import Raw, msgpack
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import Plan, Sight, wire
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import Invitation, KeyPair, keys_folder, own_keys
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import Invitation, KeyPair, keys_folder, own_keys
+from p3o_teleop.protocol.messages import Plan, Sight
 from p3o_teleop.variants import random_variant
 
 

@@ -8,7 +8,7 @@ from p3o_datasets import create_store
 from p3o_teleop.cli import main
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.variants import BUILT_IN
-from p3o_trainer import commands, evaluate, load_policy, offline, transfer
+from p3o_trainer import api, cli, evaluate, load_policy, transfer
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.policy_files import SHIPPED_SOURCE
 from tests.commands import p3o_json
@@ -70,7 +70,7 @@ def test_a_scoring_process_that_dies_fails_the_evaluation(tmp_path):
 def test_the_function_takes_the_options_of_its_command(name):
     command, function = (
         {each.name: each.default for each in signature(getattr(module, name)).parameters.values()}
-        for module in (commands, offline)
+        for module in (cli, api)
     )
     assert command | {"started": None} == function | {"json": False}
 
@@ -82,7 +82,7 @@ def test_resuming_names_an_option_that_it_cannot_change(store, tmp_path, capsys)
     transfer(store, run, frames=9000, resume=True)
     assert capsys.readouterr().err.startswith("--frames has no effect")
     with pytest.raises(BadInputError, match="a run of p3o transfer"):
-        offline.pretrain(run, resume=True)
+        api.pretrain(run, resume=True)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.method_names import METHOD_NAMES
+from p3o_teleop.protocol.messages import METHOD_NAMES
 from p3o_trainer.experiments.report import write_report
 from p3o_trainer.experiments.results import Folder
 from p3o_trainer.experiments.running import Tally, run_experiment

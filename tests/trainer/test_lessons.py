@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from p3o_datasets import Episode, Labels, Range
-from p3o_datasets.schema import CHUNK_FRAMES
+from p3o_datasets.store.schema import CHUNK_FRAMES
 from p3o_trainer.config import PolicyConfig
-from p3o_trainer.lessons import MOST_FRAMES, WIDEST_STEP, LessonReader, select
+from p3o_trainer.data import MOST_FRAMES, WIDEST_STEP, LessonReader, select
 from p3o_trainer.nets.images import to_images
 
 CONFIG = PolicyConfig()

@@ -5,14 +5,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p3o_trainer.algos.losses import advantages_of, clipped_policy_loss, sliced_wasserstein
 from p3o_trainer.algos.lusr import forward_cycle_loss, reverse_cycle_loss
+from p3o_trainer.algos.ppo import advantages_of, clipped_policy_loss, sliced_wasserstein
 from p3o_trainer.algos.wappo import WassersteinCritic
 from p3o_trainer.config import PolicyConfig
+from p3o_trainer.evaluation.statistics import student_t, summarise
 from p3o_trainer.nets.action_sets import DiscreteActions
 from p3o_trainer.nets.images import stack_onto, to_images
 from p3o_trainer.nets.vae import CONTENT, Codes
-from p3o_trainer.statistics import student_t, summarise
 
 
 def test_advantages_match_a_case_worked_by_hand():

@@ -10,17 +10,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from p3o_datasets import Labels, Range, create_store, open_store
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.method_names import METHOD_NAMES
+from p3o_teleop.protocol.messages import METHOD_NAMES
 from p3o_teleop.variants import BUILT_IN, Overlay, Variant
 from p3o_trainer import evaluate, load_policy, pretrain, transfer
 from p3o_trainer.config import PolicyConfig, RunConfig
-from p3o_trainer.devices import suited_to
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.methods import METHODS, PRETRAIN
-from p3o_trainer.policy_files import SHIPPED_SOURCE, load_agent
+from p3o_trainer.policy_files import SHIPPED_SOURCE, load_agent, unpack
+from p3o_trainer.runner.devices import suited_to
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
-from p3o_trainer.tensor_files import unpack
-from p3o_trainer.training import Training
 
 ENV6 = BUILT_IN["env6"]
 
@@ -56,8 +55,8 @@ def test_a_quarter_of_a_lap_mends_a_failing_source_within_its_frames(store, tmp_
 @pytest.mark.parametrize(("method", "part"), [("p3o", "prompt"), ("p3o-repaint", "correction")])
 def test_both_steps_leave_the_source_untouched(lap, tmp_path, method, part):
     config = RunConfig(method, frames=10_000, settings={"cars": 4, "steps": 8})
-    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
-        training.teach([lap])
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
+        training.set_demonstrations([lap])
         step_until(training, lambda: training.stage == "step 2")
         before = [weight.clone() for weight in training.agent.get_submodule(part).parameters()]
         step_until(training, lambda: training.position.updates > 0)
@@ -103,16 +102,16 @@ def test_a_resumed_run_keeps_its_weights_optimiser_and_curve(tmp_path):
     config = RunConfig(
         "ppo-ft", frames=100_000, settings={"cars": 4, "steps": 8, "score_every": 64}
     )
-    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
         step_until(training, lambda: training.position.updates > 0)
     run, updates = Run.open(tmp_path / "run"), training.position.updates
     curve, saved = run.metrics(), unpack(run.checkpoint.read_bytes())[0]
     with (run.path / "metrics.jsonl").open("a") as log:
         log.write('{"index": 9')
 
-    Training.resume(run.path).close()
+    Runner.resume(run.path).close()
     assert unpack(run.checkpoint.read_bytes())[0].keys() == saved.keys()
-    with closing(Training.resume(run.path)) as training:
+    with closing(Runner.resume(run.path)) as training:
         assert torch.equal(training.agent.policy.value.weight, saved["agent.policy.value.weight"])
         training.step()
     steps = unpack(run.checkpoint.read_bytes())[0]["optimiser0.0.step"]
@@ -123,29 +122,29 @@ def test_a_resumed_run_keeps_its_weights_optimiser_and_curve(tmp_path):
 
 def test_nan_stops_the_run_and_keeps_the_best(tmp_path):
     config = RunConfig("ppo-ft", frames=50_000, settings={"rate": 1e30, "cars": 4})
-    with closing(Training.create(tmp_path / "run", BUILT_IN["env0"], config)) as training:
+    with closing(Runner.create(tmp_path / "run", BUILT_IN["env0"], config)) as training:
         training.step()
         with pytest.raises(P3OError, match="NaN"):
             step_until(training, lambda: False)
     assert fast_score(tmp_path / "run") > 900
-    with closing(Training.resume(tmp_path / "run")) as resumed:
+    with closing(Runner.resume(tmp_path / "run")) as resumed:
         assert resumed.agent.is_finite()
 
 
 def test_new_labels_are_recorded_and_never_cost_the_best_policy(store, tmp_path):
     config = RunConfig("p3o-repaint-step1", frames=40_000)
-    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
         assert training.done
-        training.teach(open_store(store))
+        training.set_demonstrations(open_store(store))
         step_until(training, lambda: training.done)
         best = training.best_score
-        training.teach(open_store(store))
+        training.set_demonstrations(open_store(store))
         assert training.done
 
         (episode,) = open_store(store)
         bad = Labels(ranges=(Range(start=100, stop=200, tag="bad"),))
         open_store(store).edit_labels(episode.id, lambda old: replace(old, ranges=bad.ranges))
-        training.teach(open_store(store))
+        training.set_demonstrations(open_store(store))
         assert not training.done
         step_until(training, lambda: training.done)
         assert training.best_score >= best > 850
@@ -168,10 +167,10 @@ def test_a_look_that_hides_the_road_fails(tmp_path):
 
 def test_two_trainers_cannot_share_a_run(tmp_path):
     with (
-        closing(Training.create(tmp_path / "run", ENV6, RunConfig())),
+        closing(Runner.create(tmp_path / "run", ENV6, RunConfig())),
         pytest.raises(BadInputError, match="being trained"),
     ):
-        Training.resume(tmp_path / "run")
+        Runner.resume(tmp_path / "run")
 
 
 def test_a_gpu_gets_larger_batches_only_where_frames_are_not_counted():
@@ -184,11 +183,11 @@ def test_a_gpu_gets_larger_batches_only_where_frames_are_not_counted():
 
 def test_a_new_lap_gives_a_finished_run_its_seconds_again(lap, tmp_path):
     config = RunConfig("p3o-repaint-step1", seconds=600, settings={"Align.updates": 5})
-    with closing(Training.create(tmp_path / "run", ENV6, config)) as training:
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
         training.position.spent.seconds = 600
-        training.teach([lap])
+        training.set_demonstrations([lap])
         step_until(training, lambda: training.done)
         assert [metric.stage for metric in training.run.metrics()] == ["source"]
-        training.teach([lap, scripted_lap(ENV6, 0, 1, frames=200)])
+        training.set_demonstrations([lap, scripted_lap(ENV6, 0, 1, frames=200)])
         training.step()
         assert training.run.metrics()[-1].stage == "step 1"

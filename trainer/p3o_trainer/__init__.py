@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from p3o_trainer.evaluation import evaluate
-    from p3o_trainer.loaded_policy import load_policy
-    from p3o_trainer.offline import pretrain, transfer
+    from p3o_trainer.api import pretrain, transfer
+    from p3o_trainer.evaluation.policy import load_policy
+    from p3o_trainer.evaluation.scoring import evaluate
 
 __all__ = ["evaluate", "load_policy", "pretrain", "transfer"]
 
 _MODULES = {
-    "evaluate": "evaluation",
-    "load_policy": "loaded_policy",
-    "pretrain": "offline",
-    "transfer": "offline",
+    "evaluate": "evaluation.scoring",
+    "load_policy": "evaluation.policy",
+    "pretrain": "api",
+    "transfer": "api",
 }
 
 

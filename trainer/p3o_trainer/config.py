@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from p3o_teleop.method_names import DEFAULT_METHOD
+from p3o_teleop.protocol.messages import DEFAULT_METHOD
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Engine = Literal["gymnasium", "fast"]

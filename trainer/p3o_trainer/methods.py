@@ -4,9 +4,10 @@ from msgspec import Struct, ValidationError, convert
 from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import BadInputError, suggest
-from p3o_teleop.method_names import DEFAULT_METHOD, require_method
-from p3o_trainer.algos.alignment import Align
-from p3o_trainer.algos.imitation import Imitate
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, require_method
+from p3o_teleop.utils.plugins import is_plugin, load_plugin
+from p3o_trainer.algos.align import Align
+from p3o_trainer.algos.bc import Imitate
 from p3o_trainer.algos.lusr import Disentangle
 from p3o_trainer.algos.ppo import Reinforce
 from p3o_trainer.algos.stage import Stage
@@ -16,7 +17,6 @@ from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.foreign import ForeignAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
-from p3o_trainer.plugins import is_plugin, load_plugin
 
 PRETRAIN = "pretrain"
 

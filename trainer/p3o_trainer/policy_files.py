@@ -1,23 +1,62 @@
-"""A policy on disk: safetensors, with all that it takes to rebuild the agent in the metadata."""
+"""Policy files: safetensors, with a checksum and what is needed to rebuild the agent."""
 
+import zlib
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import safetensors.torch
+import torch
 from msgspec import Struct
 from safetensors import SafetensorError
+from torch import Tensor
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import PathLike, user_path
+from p3o_teleop.utils.files import PathLike, user_path
+from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_teleop.variants import Variant, load_variant
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.foreign import ForeignAgent, ForeignPolicy
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
-from p3o_trainer.plugins import is_plugin, load_plugin
 from p3o_trainer.runs import Run, require_format
-from p3o_trainer.tensor_files import pack, unpack
+
+Tensors = dict[str, Tensor]
+
+
+class _Outline(Struct):
+    metadata: dict[str, str] = msgspec.field(name="__metadata__")
+
+
+class _Checked(Struct):
+    crc32: int
+
+
+def pack(tensors: Tensors, header: Struct) -> bytes:
+    plain = {
+        name: tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    text = msgspec.json.encode(msgspec.to_builtins(header) | {"crc32": _checksum(plain)}).decode()
+    return safetensors.torch.save(plain, {"p3o": text})
+
+
+def unpack(data: bytes) -> tuple[Tensors, str]:
+    """The tensors, and the header as JSON."""
+    tensors = safetensors.torch.load(data)
+    outline = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")], type=_Outline)
+    text = outline.metadata["p3o"]
+    if msgspec.json.decode(text, type=_Checked).crc32 != _checksum(tensors):
+        raise SafetensorError("its weights do not match their checksum")
+    return tensors, text
+
+
+def _checksum(tensors: Tensors) -> int:
+    rows = (tensors[name].reshape(-1).view(torch.uint8).numpy() for name in sorted(tensors))
+    return reduce(lambda crc, row: zlib.crc32(row.data, crc), rows, 0)
+
 
 POLICY_FORMAT = 1
 POLICY_BYTES_LIMIT = 256 * 2**20

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import RUN_RECORD, PathLike, user_path, write_atomically
-from p3o_teleop.metrics import Metric
+from p3o_teleop.protocol.messages import Metric
+from p3o_teleop.utils.files import RUN_RECORD, PathLike, user_path, write_atomically
 from p3o_teleop.variants import Variant
 from p3o_trainer.config import RunConfig
 

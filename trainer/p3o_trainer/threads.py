@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from p3o_teleop.cores import training_threads
+from p3o_teleop.utils.processes import training_threads
 
 
 def use_threads(count: int | None = None) -> None:

@@ -5,16 +5,17 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from p3o_datasets import deriving, exporting, gifs, importing
 from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
-from p3o_datasets.episode import SHORT_ID, Episode
-from p3o_datasets.opening import create_store, open_store
-from p3o_datasets.schema import DriverKind
-from p3o_datasets.selection import find_episode, find_episodes, intact, parse_span
-from p3o_teleop import console
+from p3o_datasets.commands.selection import find_episode, find_episodes, intact, parse_span
+from p3o_datasets.formats import exporting, importing
+from p3o_datasets.store import simulation
+from p3o_datasets.store.episode import SHORT_ID, Episode
+from p3o_datasets.store.schema import DriverKind
+from p3o_datasets.store.store import create_store, open_store
 from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.utils import console
+from p3o_teleop.utils.console import count, one_line
 from p3o_teleop.variants import load_variant
-from p3o_teleop.words import count, one_line
 
 NOTES_SHOWN = 20
 
@@ -115,7 +116,7 @@ def export(
     if not chosen:
         cause = notes[0] if notes else f"see `p3o data list {store}`"
         raise BadInputError(f"{store} has no such episodes to export; {cause}")
-    drawn = deriving.redraw_all(chosen, other) if other else chosen
+    drawn = simulation.redraw_all(chosen, other) if other else chosen
     written = []
     if not usable and format != "zip" and not all(each.usable().all() for each in chosen):
         notes.append('"usable" marks the frames that training would use; --usable keeps only those')
@@ -123,7 +124,7 @@ def export(
     def prepared() -> Iterator[Episode]:
         with console.progress_bar() as bar:
             for each in bar.track(drawn, len(chosen), description="exporting"):
-                for part in deriving.usable_parts(each, only) if usable else [each]:
+                for part in simulation.usable_parts(each, only) if usable else [each]:
                     written.append(part.id)
                     yield part
 
@@ -153,5 +154,5 @@ def gif(
     """
     found = find_episode(open_store(store), episode)
     span, other = parse_span(frames, found.frames), load_variant(variant) if variant else None
-    gifs.export_gif(found, out, span, other)
+    exporting.export_gif(found, out, span, other)
     console.report({"out": out}, f"saved {out}", json=json)

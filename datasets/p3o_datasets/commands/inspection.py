@@ -6,13 +6,13 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from p3o_datasets import verification
 from p3o_datasets.commands.arguments import StorePath, Tags
-from p3o_datasets.episode import Episode
-from p3o_datasets.opening import open_store
-from p3o_teleop import console
+from p3o_datasets.store import verification
+from p3o_datasets.store.episode import Episode
+from p3o_datasets.store.store import open_store
 from p3o_teleop.errors import P3OError
-from p3o_teleop.words import count, one_line
+from p3o_teleop.utils import console
+from p3o_teleop.utils.console import count, one_line
 
 _COLUMNS = ("id", "recorded", "variant", "driver", "seed", "frames", "score", "ending", "labels")
 _FIELDS = "id", "frames", "score", "seed", "driver", "driver_name", "ending", "stride", "started"

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from p3o_datasets import suggestions
 from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
-from p3o_datasets.episode import Episode
-from p3o_datasets.labels import Labels, Range
-from p3o_datasets.opening import open_store
-from p3o_datasets.selection import find_episode, find_episodes, intact, parse_span
-from p3o_datasets.store import Store
-from p3o_teleop import console
+from p3o_datasets.commands.selection import find_episode, find_episodes, intact, parse_span
+from p3o_datasets.store import suggestions
+from p3o_datasets.store.episode import Episode
+from p3o_datasets.store.labels import Labels, Range
+from p3o_datasets.store.store import Store, open_store
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.words import count, one_line
+from p3o_teleop.utils import console
+from p3o_teleop.utils.console import count, one_line
 
 
 def _edit(

@@ -11,13 +11,12 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from p3o_datasets import codec
-from p3o_datasets.episode import Arrays, Episode
-from p3o_datasets.labels import Labels
-from p3o_datasets.schema import Info
-from p3o_teleop.actions import Actions
+from p3o_datasets.store import codec
+from p3o_datasets.store.episode import Arrays, Episode
+from p3o_datasets.store.labels import Labels
+from p3o_datasets.store.schema import Info
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.observation import FRAME_SHAPE, Pixels
+from p3o_teleop.spec import FRAME_SHAPE, Actions, Pixels
 
 Note = Callable[[str], None]
 """Tells the user something about the files that isn't a fault."""

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from p3o_datasets.formats.common import Found, Note, checked_actions, checked_pixels, read_npy
-from p3o_datasets.schema import FRAME_LIMIT
-from p3o_teleop.actions import Actions
+from p3o_datasets.store.schema import FRAME_LIMIT
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.observation import Pixels
+from p3o_teleop.spec import Actions, Pixels
 
 _NAME = re.compile(r"(observation|action)_([0-9]{1,18})\.npy", re.IGNORECASE)
 

@@ -10,10 +10,10 @@ import zarr
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from p3o_datasets.episode import Episode
 from p3o_datasets.formats.common import Note
-from p3o_datasets.schema import CHUNK_FRAMES
-from p3o_teleop.observation import FRAME_SHAPE
+from p3o_datasets.store.episode import Episode
+from p3o_datasets.store.schema import CHUNK_FRAMES
+from p3o_teleop.spec import FRAME_SHAPE
 
 _SMALL_CHUNK_ROWS = 10_000
 

@@ -11,11 +11,10 @@ import gymnasium
 import msgspec
 import numpy as np
 
-from p3o_datasets.episode import Episode
 from p3o_datasets.formats.common import Found, Note, passport_of
-from p3o_teleop.actions import HIGH, LOW
+from p3o_datasets.store.episode import Episode
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.observation import FRAME_SHAPE
+from p3o_teleop.spec import FRAME_SHAPE, HIGH, LOW
 from p3o_teleop.variants import BUILT_IN, Variant
 
 METADATA = "metadata.json"

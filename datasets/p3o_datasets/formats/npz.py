@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_datasets.episode import Episode
 from p3o_datasets.formats.common import Found, Note, passport_of, read_npy
+from p3o_datasets.store.episode import Episode
 from p3o_teleop.errors import BadInputError
 
 ARRAY_BYTES_LIMIT = 8 * 2**30

@@ -4,9 +4,9 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from p3o_datasets import codec, folder
-from p3o_datasets.episode import Episode
 from p3o_datasets.formats.common import Note
+from p3o_datasets.store import codec, folder
+from p3o_datasets.store.episode import Episode
 
 
 def write(episodes: Iterable[Episode], path: Path, note: Note) -> None:

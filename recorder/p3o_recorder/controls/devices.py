@@ -16,9 +16,9 @@ from p3o_recorder.controls.profiles import (
     save_profile,
 )
 from p3o_recorder.notices import Notices
-from p3o_teleop.actions import STEERING_LOCK, Actions, as_actions
+from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.scripted import BRAKE_KEY, GAS_KEY
+from p3o_teleop.spec import STEERING_LOCK, Actions, as_actions
 
 GENTLE_TOP_SPEED = 48.0
 """World units a second. Most corners can be taken at this speed with no brake."""

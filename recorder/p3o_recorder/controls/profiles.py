@@ -7,8 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import settings_folder, write_atomically
-from p3o_teleop.toml_files import read_toml
+from p3o_teleop.utils.files import read_toml, settings_folder, write_atomically
 
 Role = Literal["left", "right", "gas", "brake", "confirm", "menu"]
 Readings = dict[str, float]

@@ -9,10 +9,10 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages import Preview, wire
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.feed import Message
-from p3o_teleop.messages.keys import KeyPair, trainer_key
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import KeyPair, trainer_key
+from p3o_teleop.protocol.messages import Message, Preview
 
 Expected = TypeVar("Expected", bound=Message)
 

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from p3o_recorder.link.receiver import Receiver
 from p3o_recorder.link.sender import Sender
 from p3o_recorder.link.trainers import Trainer
-from p3o_teleop import console
-from p3o_teleop.messages import Plan, Preview, State, Status, wire
-from p3o_teleop.messages.keys import Invitation, KeyPair
-from p3o_teleop.metrics import Metric
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import Invitation, KeyPair
+from p3o_teleop.protocol.messages import Metric, Plan, Preview, State, Status
+from p3o_teleop.utils import console
 from p3o_teleop.variants import Variant
 
 _ABSENT = (State.GONE, State.REFUSED)

@@ -5,10 +5,10 @@ from pathlib import Path
 from p3o_recorder.link.link import Link
 from p3o_recorder.link.trainers import Embedded, Standalone
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import DATA_HOME, RUN_RECORD, RUNS, user_path
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import Invitation, own_keys
-from p3o_teleop.messages.local import running_trainer
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import Invitation, own_keys
+from p3o_teleop.protocol.discovery import running_trainer
+from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
 
 
 def open_link(trainer: str, workspace: Path = DATA_HOME) -> Link:

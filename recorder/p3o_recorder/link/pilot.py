@@ -3,11 +3,9 @@
 import numpy as np
 
 from p3o_recorder.link.link import Link
-from p3o_teleop.actions import Actions
-from p3o_teleop.messages import Sight
-from p3o_teleop.messages.children import Child, Ended
-from p3o_teleop.messages.piped import Answer, Failure, Frame, Loaded
-from p3o_teleop.observation import Pixels
+from p3o_teleop.protocol.messages import Answer, Failure, Frame, Loaded, Sight
+from p3o_teleop.spec import Actions, Pixels
+from p3o_teleop.utils.processes import Child, Ended
 
 BACKLOG_LIMIT = 4
 """Frames are dropped while this many are unanswered: a stale decision is worth nothing."""

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from p3o_recorder.link.channel import Channel, KeyRefusedError, UnreachableError
 from p3o_recorder.link.trainers import StartingError, Trainer
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages import Preview, State, Status, wire
-from p3o_teleop.messages.feed import Message
-from p3o_teleop.messages.keys import Invitation, KeyPair, remember_trainer
-from p3o_teleop.metrics import Metric
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import Invitation, KeyPair, remember_trainer
+from p3o_teleop.protocol.messages import Message, Metric, Preview, State, Status
 from p3o_teleop.variants import Variant
 
 ASK_EVERY_SECONDS = 0.2

@@ -26,9 +26,9 @@ from p3o_recorder.link.channel import (
 )
 from p3o_recorder.link.trainers import Trainer
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages import Plan, State, wire
-from p3o_teleop.messages.feed import Message
-from p3o_teleop.messages.keys import KeyPair, digest
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import KeyPair, digest
+from p3o_teleop.protocol.messages import Message, Plan, State
 from p3o_teleop.variants import Variant
 
 ROUND_SECONDS = 1.0

@@ -3,9 +3,9 @@
 from typing import Protocol
 
 from p3o_recorder.link.channel import UnreachableError
-from p3o_teleop.messages.address import LOOPBACK, Address
-from p3o_teleop.messages.children import Child, Ended
-from p3o_teleop.messages.piped import Failure, Listening
+from p3o_teleop.protocol.address import LOOPBACK, Address
+from p3o_teleop.protocol.messages import Failure, Listening
+from p3o_teleop.utils.processes import Child, Ended
 
 
 class StartingError(UnreachableError):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from p3o_datasets import Episode, Store
-from p3o_datasets.labels import fold
+from p3o_datasets.store.labels import fold
 
 ROWS_IN_SIGHT = 8
 ORDERS: dict[str, Callable[[Episode], Any]] = {

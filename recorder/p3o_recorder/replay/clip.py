@@ -4,11 +4,11 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from p3o_datasets import Episode, Range
-from p3o_datasets.suggestions import pending, suggest_labels
+from p3o_datasets.store.suggestions import pending, suggest_labels
 from p3o_recorder.replay.timeline import Timeline
-from p3o_teleop.pose import Pose
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import Track, make_track
+from p3o_teleop.spec import Pose
 
 
 class _Survey(NamedTuple):

@@ -6,12 +6,12 @@ from pathlib import Path
 import pygame
 
 from p3o_datasets import open_store
-from p3o_datasets.selection import find_episode, require_episodes
+from p3o_datasets.commands.selection import find_episode, require_episodes
 from p3o_recorder.replay.controls import ReplayControls
 from p3o_recorder.replay.review import Review
 from p3o_recorder.replay.views.screen import draw_screen
 from p3o_recorder.window import Window
-from p3o_teleop.observation import FPS
+from p3o_teleop.spec import FPS
 from p3o_teleop.variants import load_variant
 
 IDLE_MILLISECONDS = 200

@@ -7,8 +7,8 @@ from functools import partial
 import pygame
 from pygame.event import Event
 
-from p3o_datasets.labels import BAD, GOOD, NOTE_LIMIT
-from p3o_datasets.schema import NAME_LIMIT
+from p3o_datasets.store.labels import BAD, GOOD, NOTE_LIMIT
+from p3o_datasets.store.schema import NAME_LIMIT
 from p3o_recorder.canvas import Canvas, Point
 from p3o_recorder.replay.catalogue import ROWS_IN_SIGHT
 from p3o_recorder.replay.review import Review

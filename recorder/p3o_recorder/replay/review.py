@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from p3o_datasets import DamagedError, Labels, Range, Store, suggestions
-from p3o_datasets.gifs import export_gif
+from p3o_datasets import DamagedError, Labels, Range, Store
+from p3o_datasets.formats.exporting import export_gif
+from p3o_datasets.store import suggestions
 from p3o_recorder.notices import Notices
 from p3o_recorder.replay.catalogue import Catalogue
 from p3o_recorder.replay.clip import Clip

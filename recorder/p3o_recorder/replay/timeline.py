@@ -1,7 +1,7 @@
 """The playhead and the selected frames."""
 
-from p3o_datasets.labels import Span
-from p3o_teleop.observation import FPS
+from p3o_datasets.store.labels import Span
+from p3o_teleop.spec import FPS
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 

@@ -9,7 +9,7 @@ from p3o_recorder import theme, widgets
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.notices import Notices
 from p3o_recorder.theme import HEIGHT, MARGIN, WIDTH
-from p3o_teleop.messages import State, Status
+from p3o_teleop.protocol.messages import State, Status
 from p3o_teleop.variants import Colour
 
 BANNER = FRect(MARGIN, 56, WIDTH - 2 * MARGIN, 36)

@@ -8,7 +8,7 @@ from p3o_recorder.link import Link
 from p3o_recorder.session import ENOUGH_FRAMES, Phase, Recap, Session
 from p3o_recorder.views.chrome import Line, good_news, trouble_line, warning
 from p3o_recorder.views.driving import Card
-from p3o_teleop.words import count
+from p3o_teleop.utils.console import count
 
 _ENDINGS = {
     "lap": "Lap finished",

@@ -10,8 +10,8 @@ from p3o_recorder.theme import GAP
 from p3o_recorder.views.chrome import BODY, Line, good_news, trouble_line
 from p3o_recorder.views.curve import draw_curve
 from p3o_recorder.views.sight import draw_placeholder, draw_shot, draw_sight, scene_of
-from p3o_teleop.messages import Preview, Sight, State
-from p3o_teleop.observation import SIZE
+from p3o_teleop.protocol.messages import Preview, Sight, State
+from p3o_teleop.spec import SIZE
 
 _SOURCE = FRect(BODY.x, BODY.y, 438, 380)
 _AGENT = _SOURCE.move(_SOURCE.w + GAP, 0)

@@ -11,7 +11,7 @@ from pygame import FRect
 
 from p3o_recorder import theme, widgets
 from p3o_recorder.canvas import Canvas, Point
-from p3o_teleop.metrics import Metric
+from p3o_teleop.protocol.messages import Metric
 
 LOWEST, HIGHEST = -150, 1050
 POINT_LIMIT = 200

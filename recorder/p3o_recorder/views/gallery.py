@@ -9,8 +9,8 @@ from p3o_recorder import theme
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.theme import GAP
 from p3o_recorder.views.chrome import BODY
-from p3o_teleop.observation import SCENE_HEIGHT, Pixels
 from p3o_teleop.sim.scene import sample_frame
+from p3o_teleop.spec import SCENE_HEIGHT, Pixels
 from p3o_teleop.variants import Variant
 
 COLUMNS, ROWS = 5, 3

@@ -7,9 +7,9 @@ from pygame import FRect
 from p3o_recorder import theme, widgets
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.reel import Shot
-from p3o_teleop.messages import Sight
-from p3o_teleop.observation import Pixels
+from p3o_teleop.protocol.messages import Sight
 from p3o_teleop.sim.scene import Scene
+from p3o_teleop.spec import Pixels
 from p3o_teleop.variants import Variant
 
 scene_of = lru_cache(maxsize=4)(Scene)

@@ -1,11 +1,75 @@
-"""The one PPO: pre-training, step 2, fine-tuning and the baselines all go through it."""
+"""Proximal Policy Optimization. Pre-training, step 2 and the baselines all use it."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from p3o_trainer.algos.losses import clipped_policy_loss
-from p3o_trainer.algos.rollout import Batch, roll_out
-from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
+from p3o_trainer.algos.stage import Count, Environment, Learner, Materials, Positive, Stage
+from p3o_trainer.nets.agent import Agent, Percepts
+
+
+def advantages_of(
+    rewards: Tensor, values: Tensor, ended: Tensor, discount: float, smoothing: float
+) -> Tensor:
+    """Generalised advantage estimates. `values` has one row more: the value after the last step."""
+    carried = discount * ~ended
+    errors = rewards + carried * values[1:] - values[:-1]
+    advantages = errors.clone()
+    for step in reversed(range(len(rewards) - 1)):
+        advantages[step] += smoothing * carried[step] * advantages[step + 1]
+    return advantages
+
+
+def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+
+
+def sliced_wasserstein(points: Tensor, others: Tensor, slices: int = 4) -> Tensor:
+    """The earth mover's distance between two equally large sets, along random directions."""
+    directions = torch.randn(slices, points.shape[1], device=points.device)
+    directions /= directions.norm(dim=1, keepdim=True)
+    ours, theirs = (directions @ points.T).sort().values, (directions @ others.T).sort().values
+    return (ours - theirs).abs().mean()
+
+
+class Batch(NamedTuple):
+    """One row for each decision."""
+
+    percepts: Percepts
+    choices: Tensor
+    log_probabilities: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+    def take(self, rows: Tensor) -> "Batch":
+        percepts = tuple(part.index_select(0, rows) for part in self.percepts)
+        return Batch(percepts, *(column[rows] for column in self[1:]))
+
+
+@torch.no_grad()
+def roll_out(
+    agent: Agent, environment: Environment, steps: int, discount: float, smoothing: float
+) -> Batch:
+    rows, seen = [], []
+    for _ in range(steps):
+        percepts = agent.perceive(environment.observe())
+        outputs, value = agent.forward(percepts)
+        distribution = agent.action_set.distribution(outputs)
+        choices = distribution.sample()
+        outcome = environment.step(agent.action_set.to_actions(choices))
+        # The value a moment before the cut stands in for the value after it.
+        reward = outcome.rewards + discount * value * outcome.cut_short
+        rows.append((choices, distribution.log_prob(choices), reward, value, outcome.ended))
+        seen.append(percepts)
+    choices, log_probabilities, rewards, values, ended = map(torch.stack, zip(*rows, strict=True))
+    _, last_value = agent.forward(agent.perceive(environment.observe()))
+    advantages = advantages_of(
+        rewards, torch.cat([values, last_value[None]]), ended, discount, smoothing
+    )
+    columns = choices, log_probabilities, advantages, advantages + values
+    percepts = tuple(map(torch.cat, zip(*seen, strict=True)))
+    return Batch(percepts, *(column.flatten(0, 1) for column in columns))
 
 
 class Reinforce(Stage, frozen=True, kw_only=True):

@@ -5,8 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from p3o_trainer.algos.ppo import PPO, Reinforce
-from p3o_trainer.algos.rollout import Batch
+from p3o_trainer.algos.ppo import PPO, Batch, Reinforce
 from p3o_trainer.algos.stage import Count, Learner, Materials, Positive
 from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.policy import convolve

@@ -5,8 +5,8 @@ from typing import Literal
 
 from rich.table import Column, Table
 
-from p3o_teleop import console
-from p3o_teleop.cores import usable_cores
+from p3o_teleop.utils import console
+from p3o_teleop.utils.processes import usable_cores
 
 
 def bench(

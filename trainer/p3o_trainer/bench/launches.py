@@ -10,10 +10,10 @@ import gymnasium
 import msgspec
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.processes import P3O
+from p3o_teleop.utils.processes import P3O
 from p3o_trainer.bench.rows import Row
-from p3o_trainer.loaded_policy import load_policy
-from p3o_trainer.statistics import Scores
+from p3o_trainer.evaluation.policy import load_policy
+from p3o_trainer.evaluation.statistics import Scores
 
 _TRACKS, _PLAIN_TRACKS = 100, 4
 

@@ -16,9 +16,9 @@ from gymnasium.wrappers import (
 )
 from torch import nn
 
+from p3o_trainer.api import pretrain
 from p3o_trainer.bench.rows import Row
 from p3o_trainer.nets.policy import FEATURES, scene_convolutions
-from p3o_trainer.offline import pretrain
 from p3o_trainer.runs import Run
 
 _FAST = "P3O/CarRacingFast-v0"

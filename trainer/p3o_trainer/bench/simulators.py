@@ -8,9 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from p3o_teleop.actions import HIGH, LOW
-from p3o_teleop.cores import usable_cores
-from p3o_teleop.observation import EPISODE_FRAMES, ZOOM_IN_FRAMES
+from p3o_teleop.spec import EPISODE_FRAMES, HIGH, LOW, ZOOM_IN_FRAMES
+from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer.bench.rows import Row
 

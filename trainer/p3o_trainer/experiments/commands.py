@@ -4,8 +4,8 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from p3o_teleop import console
 from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.utils import console
 
 
 def experiment(

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from p3o_trainer.evaluation.statistics import summarise
 from p3o_trainer.experiments.results import Outcome, Result
 from p3o_trainer.experiments.tables import Rows, score_of, variants_of
-from p3o_trainer.statistics import summarise
 
 MOST_PANELS = 12
 _LIMITS = (-120, 1000)

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from p3o_teleop import seeds
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.method_names import DEFAULT_METHOD
-from p3o_teleop.toml_files import read_toml, require_known
+from p3o_teleop.protocol.messages import DEFAULT_METHOD
+from p3o_teleop.spec import TEST_SEEDS
+from p3o_teleop.utils.files import read_toml, require_known
 from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.laps import Driving
 
@@ -33,7 +33,7 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     source: str = "source"
     frames: Annotated[int, Meta(gt=0)] | None = None
     seconds: Annotated[float, Meta(gt=0)] | None = None
-    tracks: Annotated[int, Meta(ge=1, le=len(seeds.TEST))] = 20
+    tracks: Annotated[int, Meta(ge=1, le=len(TEST_SEEDS))] = 20
     settings: dict[str, float] = {}
 
     @property

@@ -6,14 +6,17 @@ from typing import Literal
 import numpy as np
 
 from p3o_datasets import DriverKind, Episode, Setup, make_episode
-from p3o_datasets.schema import DRIVER_KINDS
-from p3o_teleop import seeds
-from p3o_teleop.actions import Actions, as_actions
+from p3o_datasets.store.schema import DRIVER_KINDS
 from p3o_teleop.envs.box2d import VariantCarRacing
-from p3o_teleop.laps import Progress
-from p3o_teleop.pose import Pose
-from p3o_teleop.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver
+from p3o_teleop.envs.laps import Progress
+from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver
 from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track, make_track
+from p3o_teleop.spec import (
+    DRIVING_SEEDS,
+    Actions,
+    Pose,
+    as_actions,
+)
 from p3o_teleop.variants import Variant
 
 Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
@@ -30,7 +33,7 @@ Choose = Callable[[VariantCarRacing], tuple[Actions, DriverKind]]
 def scripted_lap(
     variant: Variant, seed: int, lap: int, driving: Driving = "keys", frames: int = _LONGEST
 ) -> Episode:
-    track_seed = seeds.DRIVING[(seed * _LAPS_A_SEED + lap) % len(seeds.DRIVING)]
+    track_seed = DRIVING_SEEDS[(seed * _LAPS_A_SEED + lap) % len(DRIVING_SEEDS)]
     rng = np.random.default_rng(track_seed)
     frames = min(frames, _RANDOM_FRAMES) if driving == "random" else frames
     share = 0.25 if driving == "quarter" else 1

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from p3o_datasets import Episode, open_store
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants import Variant, load_variant
-from p3o_trainer.budget import Budget
 from p3o_trainer.experiments.grid import Cell
 from p3o_trainer.experiments.tasks import Lap
 from p3o_trainer.methods import Method, method_of
-from p3o_trainer.plugins import is_plugin
 from p3o_trainer.policy_files import decode_policy, read_policy
+from p3o_trainer.runner.budget import Budget
 
 
 class Planned(NamedTuple):

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from p3o_teleop.errors import BadInputError
+from p3o_trainer.evaluation.statistics import summarise
 from p3o_trainer.experiments import figures, tables
 from p3o_trainer.experiments.results import Folder, Result
-from p3o_trainer.statistics import summarise
 
 _METHOD = f"""\
 Scores are means over the test tracks on Gymnasium's engine, with 95% intervals across seeds or,

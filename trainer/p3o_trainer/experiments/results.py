@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.files import write_atomically
+from p3o_teleop.utils.files import write_atomically
 from p3o_trainer.experiments.grid import Cell
 from p3o_trainer.runs import require_format
 

@@ -9,10 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from p3o_datasets import episode_to_bytes
-from p3o_teleop.console import progress_bar, say
-from p3o_teleop.cores import usable_cores
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.processes import process_pool
+from p3o_teleop.utils.console import progress_bar, say
+from p3o_teleop.utils.processes import process_pool, usable_cores
 from p3o_trainer.experiments import tasks
 from p3o_trainer.experiments.grid import read_grids
 from p3o_trainer.experiments.plan import Planned, Planner, share_training

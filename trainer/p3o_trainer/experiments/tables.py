@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, median
 
+from p3o_trainer.evaluation.statistics import Scores, summarise
 from p3o_trainer.experiments import paper
 from p3o_trainer.experiments.grid import Cell
 from p3o_trainer.experiments.results import Outcome, Point, Result
-from p3o_trainer.statistics import Scores, summarise
 
 CONVERGED = 850
 """A run has converged at its first selection score this high: about the paper's lowest P3O."""

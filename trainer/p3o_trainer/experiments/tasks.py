@@ -14,15 +14,15 @@ from msgspec.structs import replace
 from p3o_datasets import episode_from_bytes, episode_to_bytes
 from p3o_teleop.errors import P3OError, TooLowError
 from p3o_teleop.variants import Variant
+from p3o_trainer.api import train
 from p3o_trainer.config import RunConfig
-from p3o_trainer.evaluation import evaluate
+from p3o_trainer.evaluation.policy import load_policy
+from p3o_trainer.evaluation.scoring import evaluate
 from p3o_trainer.experiments.laps import Driving, scripted_lap
 from p3o_trainer.experiments.results import Outcome, Point
-from p3o_trainer.loaded_policy import load_policy
-from p3o_trainer.offline import train
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
 from p3o_trainer.threads import use_threads
-from p3o_trainer.training import Training
 
 _ONE_AT_A_TIME = threading.Lock()
 """A process has one torch generator, which two threads would disturb for each other."""
@@ -69,7 +69,7 @@ def _work(task: Task, folder: Path) -> list[Outcome]:
     if task.method_code is not None:
         (folder / "method.py").write_bytes(task.method_code)
         config = replace(config, method=f"{folder / 'method.py'}:{config.method.split(':')[-1]}")
-    training = Training.create(path, task.variants[0], config, task.source)
+    training = Runner.create(path, task.variants[0], config, task.source)
     with suppress(TooLowError):  # a low score is a result like any other
         train(training, map(episode_from_bytes, task.episodes), started, show_progress=False)
     spent, policy = training.position.spent, load_policy(path)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.nn.functional import pad
 
-from p3o_teleop.actions import BRAKE, GAS, STEER, STEERING_LOCK
+from p3o_teleop.spec import BRAKE, GAS, STEER, STEERING_LOCK
 from p3o_trainer.config import PolicyConfig
 
 _PEDAL_NAMES = ("brake", "coast", "gas")

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from p3o_teleop.observation import SIZE
+from p3o_teleop.spec import SIZE
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.action_sets import ActionSet
 from p3o_trainer.nets.agent import Agent, Percepts

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from p3o_teleop.jit import kernel
-from p3o_teleop.observation import SCENE_HEIGHT, SCORE_WIDTH, SIZE, Pixels
+from p3o_teleop.spec import SCENE_HEIGHT, SCORE_WIDTH, SIZE, Pixels
+from p3o_teleop.utils.jit import kernel
 from p3o_trainer.config import PolicyConfig
 
 

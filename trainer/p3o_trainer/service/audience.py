@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from p3o_teleop.messages import Preview, wire
-from p3o_teleop.messages.children import Child, Ended
-from p3o_teleop.messages.piped import Failure
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.messages import Failure, Preview
+from p3o_teleop.utils.processes import Child, Ended
 from p3o_trainer.service.display import Display
 from p3o_trainer.service.gate import Caller, Gate
 from p3o_trainer.service.mailbox import Post

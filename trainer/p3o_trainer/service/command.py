@@ -9,10 +9,10 @@ from typing import Annotated
 import tyro
 
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.files import DATA_HOME
-from p3o_teleop.messages.address import DEFAULT_PORT, LOOPBACK, Address
-from p3o_teleop.messages.children import Parent, lower_priority
-from p3o_teleop.messages.piped import Failure, Listening
+from p3o_teleop.protocol.address import DEFAULT_PORT, LOOPBACK, Address
+from p3o_teleop.protocol.messages import Failure, Listening
+from p3o_teleop.utils.files import DATA_HOME
+from p3o_teleop.utils.processes import Parent, lower_priority
 
 
 def serve(
@@ -46,7 +46,7 @@ def serve(
 def _serve(
     address: Address, workspace: Path, show: Path | None, parent: Parent | None, *, invite: bool
 ) -> None:
-    from p3o_teleop.messages.local import announced
+    from p3o_teleop.protocol.discovery import announced
     from p3o_trainer.service.dispatcher import Dispatcher
     from p3o_trainer.service.display import Display
     from p3o_trainer.service.exhibit import Exhibit

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages import State, Status, wire
-from p3o_teleop.messages.children import Child, Ended
-from p3o_teleop.method_names import METHOD_NAMES, require_method
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.messages import METHOD_NAMES, State, Status, require_method
+from p3o_teleop.utils.processes import Child, Ended
 from p3o_trainer.service.display import Display
 from p3o_trainer.service.jobs import JOB_RECORD, JOBS, Job, NotNowError, read_record
 from p3o_trainer.service.mailbox import Post

@@ -8,12 +8,11 @@ from pathlib import Path
 from rich.live import Live
 from rich.table import Table
 
-from p3o_teleop import console
 from p3o_teleop.errors import P3OError, printable
-from p3o_teleop.messages import State, Status
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.keys import PAIRING_VARIABLE, Invitation
-from p3o_teleop.metrics import Metric
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import PAIRING_VARIABLE, Invitation
+from p3o_teleop.protocol.messages import Metric, State, Status
+from p3o_teleop.utils import console
 from p3o_trainer.service.reports import open_run
 
 REFRESH_SECONDS = 1

@@ -4,8 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import State, Status, wire
-from p3o_teleop.messages.local import is_locked
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.discovery import is_locked
+from p3o_teleop.protocol.messages import State, Status
 from p3o_trainer.runs import Run
 from p3o_trainer.service.jobs import Job
 from p3o_trainer.service.orders import Show

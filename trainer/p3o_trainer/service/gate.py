@@ -10,10 +10,10 @@ from typing import NamedTuple
 import zmq
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import wire
-from p3o_teleop.messages.address import Address
-from p3o_teleop.messages.feed import Message
-from p3o_teleop.messages.keys import Invitation, KeyPair, digest, keys_folder, own_keys, write_key
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.auth import Invitation, KeyPair, digest, keys_folder, own_keys, write_key
+from p3o_teleop.protocol.messages import Message
 from p3o_trainer.service.display import Display
 
 QUEUE_LIMIT = 64

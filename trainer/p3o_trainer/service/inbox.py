@@ -16,10 +16,10 @@ from p3o_datasets import (
     create_store,
     episode_from_bytes,
 )
-from p3o_datasets.folder import FILE_BYTES_LIMIT
+from p3o_datasets.store.folder import FILE_BYTES_LIMIT
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.messages import wire
-from p3o_teleop.messages.keys import digest
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import digest
 from p3o_teleop.variants import Variant
 
 EPISODE_LIMIT = 20_000

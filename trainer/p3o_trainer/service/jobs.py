@@ -10,10 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.files import RUNS, write_atomically
-from p3o_teleop.messages import Plan
-from p3o_teleop.messages.keys import digest
-from p3o_teleop.method_names import DEFAULT_METHOD
+from p3o_teleop.protocol.auth import digest
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Plan
+from p3o_teleop.utils.files import RUNS, write_atomically
 from p3o_teleop.variants import Variant
 from p3o_trainer.service.inbox import Inbox
 from p3o_trainer.service.orders import Order

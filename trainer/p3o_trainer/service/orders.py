@@ -1,6 +1,6 @@
 """What the server exchanges with its worker and its preview process."""
 
-from p3o_teleop.messages.feed import Message, Plan
+from p3o_teleop.protocol.messages import Message, Plan
 from p3o_teleop.variants import Variant
 
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages.children import Parent
-from p3o_teleop.messages.piped import Answer, Failure, Frame, Loaded
-from p3o_teleop.messages.wire import Weights
-from p3o_teleop.observation import FRAME_SHAPE
+from p3o_teleop.protocol.messages import Answer, Failure, Frame, Loaded
+from p3o_teleop.protocol.wire import Weights
+from p3o_teleop.spec import FRAME_SHAPE
+from p3o_teleop.utils.processes import Parent
 
 
 def main() -> None:
     parent = Parent(Weights | Frame)
-    from p3o_trainer.loaded_policy import LoadedPolicy
+    from p3o_trainer.evaluation.policy import LoadedPolicy
     from p3o_trainer.policy_files import decode_policy
     from p3o_trainer.service.sight import sight_of
     from p3o_trainer.threads import use_threads

@@ -3,9 +3,9 @@
 import time
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages.children import Parent
-from p3o_teleop.messages.piped import Failure
-from p3o_teleop.observation import FPS
+from p3o_teleop.protocol.messages import Failure
+from p3o_teleop.spec import FPS
+from p3o_teleop.utils.processes import Parent
 from p3o_trainer.service.orders import Show
 
 CATCH_UP_SECONDS = 0.2

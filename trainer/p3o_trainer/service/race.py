@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from p3o_datasets import Episode, open_store
-from p3o_teleop import seeds
-from p3o_teleop.messages import Preview, Sight
-from p3o_teleop.observation import EPISODE_FRAMES, FPS
-from p3o_teleop.pose import Pose
+from p3o_teleop.protocol.messages import Preview, Sight
 from p3o_teleop.sim.batch import Simulator
+from p3o_teleop.spec import (
+    EPISODE_FRAMES,
+    FPS,
+    TRAINING_SEEDS,
+    Pose,
+)
 from p3o_trainer import load_policy
 from p3o_trainer.runs import Run
 from p3o_trainer.service.orders import Show
@@ -62,7 +65,7 @@ class Race:
         if self._lap and self._on_lap:
             self._seeds = int(self._lap.seed or 0), self._lap.look_seed
         else:
-            self._seeds = (random.choice(seeds.TRAINING),) * 2
+            self._seeds = (random.choice(TRAINING_SEEDS),) * 2
         for car, policy in enumerate(self._policies):
             self._simulator.start(car, *self._seeds)
             policy.reset()

@@ -3,8 +3,9 @@
 from functools import lru_cache
 from pathlib import Path
 
-from p3o_teleop.files import RUN_RECORD
-from p3o_teleop.messages import Status, wire
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.messages import Status
+from p3o_teleop.utils.files import RUN_RECORD
 from p3o_trainer.runs import Run
 from p3o_trainer.service.jobs import NotNowError
 

@@ -8,9 +8,9 @@ from functools import partial
 import zmq
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.messages import wire
-from p3o_teleop.messages.feed import Message
-from p3o_teleop.messages.keys import digest
+from p3o_teleop.protocol import wire
+from p3o_teleop.protocol.auth import digest
+from p3o_teleop.protocol.messages import Message
 from p3o_trainer.service.audience import Audience
 from p3o_trainer.service.dispatcher import Dispatcher
 from p3o_trainer.service.display import Display

@@ -1,7 +1,7 @@
 """A policy's last decision, as it is sent to a window."""
 
-from p3o_teleop.messages import Sight
-from p3o_trainer.loaded_policy import LoadedPolicy
+from p3o_teleop.protocol.messages import Sight
+from p3o_trainer.evaluation.policy import LoadedPolicy
 
 
 def sight_of(policy: LoadedPolicy) -> Sight:

@@ -10,17 +10,17 @@ from filelock import BaseFileLock, FileLock
 from msgspec.structs import asdict
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.files import rename
-from p3o_teleop.messages.children import Parent
+from p3o_teleop.utils.files import rename
+from p3o_teleop.utils.processes import Parent
 from p3o_trainer.service.orders import Order, Warm, Worked
 
 if TYPE_CHECKING:
-    from p3o_trainer.training import Training
+    from p3o_trainer.runner.runner import Runner
 
 
 class Worker:
     def __init__(self) -> None:
-        self._training: Training | None = None
+        self._training: Runner | None = None
         self._lock: BaseFileLock | None = None
         self._run = self._taught = ""
 
@@ -53,7 +53,7 @@ class Worker:
             self._training, self._run = self._open(order), order.run
         training = self._training
         if order.train and order.edition != self._taught:
-            training.teach(open_store(order.store))
+            training.set_demonstrations(open_store(order.store))
             self._taught = order.edition
         if order.train and not training.done:
             training.step()
@@ -66,10 +66,10 @@ class Worker:
             training.save()
         return Worked(order.edition, training.stage, done=order.train and training.done)
 
-    def _open(self, order: Order) -> "Training":
+    def _open(self, order: Order) -> "Runner":
         from p3o_trainer.config import RunConfig
-        from p3o_trainer.new_runs import create_run
-        from p3o_trainer.training import Training
+        from p3o_trainer.runner.creation import create_run
+        from p3o_trainer.runner.runner import Runner
 
         # Wait for the worker of a killed trainer, which may still be saving this job.
         self._lock = FileLock(Path(order.store).with_name("worker.lock"))
@@ -81,7 +81,7 @@ class Worker:
             shutil.rmtree(draft, ignore_errors=True)
             create_run(draft, order.variant, RunConfig(**asdict(order.plan)))
             rename(draft, run)
-        return Training.resume(run)
+        return Runner.resume(run)
 
 
 def warm_up() -> None:
@@ -89,7 +89,7 @@ def warm_up() -> None:
     import numpy as np
     import torch
 
-    import p3o_trainer.training  # noqa: F401
+    import p3o_trainer.runner.runner  # noqa: F401
     from p3o_teleop.sim.batch import Simulator
     from p3o_teleop.variants import BUILT_IN
     from p3o_trainer.threads import use_threads

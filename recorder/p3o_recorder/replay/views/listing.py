@@ -5,14 +5,14 @@ import time
 from pygame import FRect
 
 from p3o_datasets import DamagedError, Episode
-from p3o_datasets.labels import BAD, GOOD, fold
-from p3o_datasets.schema import CHUNK_FRAMES
+from p3o_datasets.store.labels import BAD, GOOD, fold
+from p3o_datasets.store.schema import CHUNK_FRAMES
 from p3o_recorder import theme, widgets
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.replay.catalogue import ROWS_IN_SIGHT, Catalogue
 from p3o_recorder.replay.views.layout import LIST, LIST_BUTTONS, ROWS
 from p3o_recorder.replay.views.lettering import draw_words
-from p3o_teleop.observation import Pixels
+from p3o_teleop.spec import Pixels
 from p3o_teleop.variants import Colour
 
 _THUMBNAILS_KEPT = 256

@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 from pygame import FRect
 
 from p3o_datasets import spans
-from p3o_datasets.labels import Span
+from p3o_datasets.store.labels import Span
 from p3o_recorder import theme, widgets
 from p3o_recorder.canvas import Canvas
 from p3o_recorder.replay.clip import Clip
 from p3o_recorder.replay.views.layout import LANES, PLAY, TIMELINE
 from p3o_recorder.replay.views.listing import tag_colour
-from p3o_teleop.actions import STEERING_LOCK
-from p3o_teleop.observation import Pixels
+from p3o_teleop.spec import STEERING_LOCK, Pixels
 from p3o_teleop.variants import Colour
 
 DRIVER_COLOURS = {

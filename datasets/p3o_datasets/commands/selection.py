@@ -1,0 +1,56 @@
+"""Turns what a user types into episodes and frames."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from p3o_datasets.store.episode import Episode
+from p3o_datasets.store.labels import Span
+from p3o_datasets.store.schema import DamagedError
+from p3o_datasets.store.store import Store
+from p3o_teleop.errors import BadInputError
+
+
+def find_episode(store: Store, typed: str) -> Episode:
+    """By its id or the start of it, or "last" for the newest. The bin is searched too."""
+    if typed == "last" and store:
+        return store[-1]
+    start = typed.strip().lower()
+    matches = [each for each in store.ids() if start and each.startswith(start)]
+    if len(matches) != 1:
+        cause = f"{len(matches)} episodes start with" if matches else "no episode starts with"
+        raise BadInputError(f"{cause} {typed!r}; `p3o data list {store.path}` shows their ids")
+    return store[matches[0]]
+
+
+def find_episodes(store: Store, typed: Sequence[str]) -> list[Episode]:
+    """Each episode that is named, once."""
+    return list({each.id: each for each in (find_episode(store, one) for one in typed)}.values())
+
+
+def intact(episodes: Iterable[Episode], note: Callable[[str], None]) -> Iterator[Episode]:
+    """Those whose every chunk can be read, so that one damaged episode holds up no other."""
+    for episode in episodes:
+        try:
+            episode.check()
+        except DamagedError as error:
+            note(f"left out: {error}")
+        else:
+            yield episode
+
+
+def parse_span(typed: str, frames: int) -> Span:
+    """Read START:STOP, where either may be left out."""
+    match = re.fullmatch(r"\s*([0-9]{0,9})\s*[:-]\s*([0-9]{0,9})\s*", typed)
+    if not match:
+        raise BadInputError(f"{typed!r} is not a range of frames; write START:STOP, as in 50:200")
+    start, stop = int(match[1] or 0), int(match[2] or frames)
+    if not start < stop <= frames:
+        raise BadInputError(f"frames {start}:{stop} are not a range within 0:{frames}; choose one")
+    return start, stop
+
+
+def require_episodes(store: Store) -> None:
+    """Refuse a store that has nothing to show, even in its bin."""
+    if not store.everything():
+        cause = next(iter(store.damaged.values()), "it has no episodes")
+        raise BadInputError(f"{store.path}: {cause}; record a lap with `p3o drive`")

@@ -1,0 +1,189 @@
+"""One finished episode, whose arrays are read and checked when they are first used."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p3o_datasets.store import codec
+from p3o_datasets.store.labels import Labels, fold
+from p3o_datasets.store.schema import CHUNK_FRAMES, DRIVER_KINDS, DamagedError, Ending, Info, Setup
+from p3o_teleop.spec import FPS, Actions, Pixels
+
+Arrays = Mapping[str, NDArray[Any]]
+SHORT_ID = 8
+"""How much of an id is shown."""
+
+
+class Episode:
+    """`observations[t]` is what the driver saw when taking `actions[t]`.
+
+    Reading a damaged array raises `DamagedError`. Arrays are read-only, and stay in memory for as
+    long as this object does.
+    """
+
+    def __init__(self, info: Info, labels: Labels, read: Callable[[str], bytes]) -> None:
+        """`read` gives a file of the episode's folder, or raises DamagedError."""
+        self.info, self.labels, self.read = info, labels, read
+        self.id, self.variant, self.frames = info.id, info.variant, info.frames
+        self.seed, self.look_seed, self.stride = info.seed, info.look_seed, info.stride
+        self.driver, self.driver_name = info.driver, info.driver_name
+        self.score, self.ending = info.score, info.ending
+        self._last_read: tuple[int, Pixels] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.short_id}: {self.frames} frames in {self.variant.name}>"
+
+    def copy(self) -> "Episode":
+        """The same episode with no array in memory."""
+        return Episode(self.info, self.labels, self.read)
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:SHORT_ID]
+
+    @property
+    def seconds(self) -> float:
+        return self.frames * self.stride / FPS
+
+    @property
+    def observation_count(self) -> int:
+        """T+1, or T for an import that came without its last observation."""
+        return self.info.layouts()["observations"].shape[0]
+
+    @cached_property
+    def observations(self) -> Pixels:
+        """Shape (observation_count, 96, 96, 3)."""
+        return self.array("observations")
+
+    @cached_property
+    def actions(self) -> Actions:
+        """Shape (T, 3)."""
+        return self.array("actions")
+
+    @cached_property
+    def rewards(self) -> NDArray[np.float64] | None:
+        """Shape (T,)."""
+        return self._optional("rewards")
+
+    @cached_property
+    def times(self) -> NDArray[np.float64] | None:
+        """Shape (T,): the Unix time of each action."""
+        return self._optional("times")
+
+    @cached_property
+    def poses(self) -> NDArray[np.float32] | None:
+        """Shape (T+1, 11): rows of `Pose`."""
+        return self._optional("poses")
+
+    @cached_property
+    def drivers(self) -> NDArray[np.str_]:
+        """Shape (T,): "human", "scripted", "agent" or "unknown"."""
+        drivers: NDArray[np.str_] = np.array(DRIVER_KINDS)[self.array("drivers")]
+        return drivers
+
+    def observation(self, frame: int) -> Pixels:
+        """One observation, at the cost of its chunk alone."""
+        chunk, row = divmod(range(self.observation_count)[frame], CHUNK_FRAMES)
+        last = self._last_read
+        if last is None or last[0] != chunk:
+            last = self._last_read = chunk, self.chunk("observations", chunk)
+        observation: Pixels = last[1][row]
+        return observation
+
+    def picked(self, only: Iterable[str]) -> NDArray[np.bool_]:
+        """Shape (T,): frames with one of these tags or drivers' names, or all if none is given."""
+        wanted = [only] if isinstance(only, str) else list(only)
+        if not wanted or (self.driver_name and fold(self.driver_name) in map(fold, wanted)):
+            return np.ones(self.frames, bool)
+        return self.labels.tagged(wanted, self.frames)
+
+    def usable(self, only: Iterable[str] = ()) -> NDArray[np.bool_]:
+        """Shape (T,): the frames that may be imitated.
+
+        They are picked by `only`, and are not bad, trimmed, deleted or driven by the agent.
+        """
+        by_agent = self.array("drivers") == DRIVER_KINDS.index("agent")
+        usable: NDArray[np.bool_] = self.picked(only) & self.labels.kept(self.frames) & ~by_agent
+        return usable
+
+    def check(self) -> None:
+        """Read every chunk, one at a time, and raise `DamagedError` at the first bad one."""
+        for name, layout in self.info.layouts().items():
+            for chunk in layout.chunks:
+                self.chunk(name, chunk)
+
+    def chunk(self, name: str, chunk: int) -> NDArray[Any]:
+        layout = self.info.layouts()[name]
+        key = layout.key(chunk)
+        try:
+            rows = codec.decode_chunk(layout, self.read(key))
+            _require_meaningful(name, rows)
+        except DamagedError as error:
+            raise self.damage(key, error) from None
+        rows.flags.writeable = False
+        return rows[: layout.shape[0] - chunk * layout.chunk_rows]
+
+    def array(self, name: str) -> NDArray[Any]:
+        """An array as it is stored, read afresh."""
+        layout = self.info.layouts()[name]
+        array = np.empty(layout.shape, layout.dtype)
+        for chunk in layout.chunks:
+            rows = self.chunk(name, chunk)
+            array[chunk * layout.chunk_rows :][: len(rows)] = rows
+        array.flags.writeable = False
+        return array
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All of them, read afresh."""
+        return {name: self.array(name) for name in self.info.layouts()}
+
+    def damage(self, key: str, cause: object) -> DamagedError:
+        return DamagedError(f"episode {self.short_id} is damaged: {key} {cause}")
+
+    def _optional(self, name: str) -> NDArray[Any] | None:
+        return None if name in self.info.absent else self.array(name)
+
+
+def _require_meaningful(name: str, rows: NDArray[Any]) -> None:
+    if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+        raise DamagedError("holds NaN or infinity")
+    if name == "drivers" and rows.max() >= len(DRIVER_KINDS):
+        raise DamagedError("names an unknown kind of driver")
+
+
+def describe(setup: Setup, ending: Ending, arrays: Arrays, observation_count: int) -> Info:
+    frames = len(arrays["actions"])
+    absent: list[Any] = [name for name in ("rewards", "times", "poses") if name not in arrays]
+    absent += ["last_observation"] * (observation_count == frames)
+    return Info(
+        **{name: getattr(setup, name) for name in Setup.__struct_fields__},
+        frames=frames,
+        ending=ending,
+        score=float(arrays["rewards"].sum()) if "rewards" in arrays else None,
+        absent=tuple(absent),
+    )
+
+
+def encode_arrays(info: Info, arrays: Arrays) -> dict[str, bytes]:
+    """The chunks of the given arrays, by key."""
+    chunks = {}
+    for name, array in arrays.items():
+        layout = info.layouts()[name]
+        if array.shape != layout.shape:
+            raise ValueError(f"{name} has shape {array.shape}, not {layout.shape}")
+        for chunk in layout.chunks:
+            rows = array[chunk * layout.chunk_rows :][: layout.chunk_rows]
+            chunks[layout.key(chunk)] = codec.encode_chunk(layout, rows)
+    return chunks
+
+
+def make_episode(setup: Setup, ending: Ending, **arrays: NDArray[Any]) -> Episode:
+    """An episode in memory, from `observations`, `actions` and any of the other arrays."""
+    driver = np.full(len(arrays["actions"]), DRIVER_KINDS.index(setup.driver), np.uint8)
+    arrays.setdefault("drivers", driver)
+    info = describe(setup, ending, arrays, len(arrays["observations"]))
+    codec.require_storable(info)
+    return Episode(info, Labels(), encode_arrays(info, arrays).__getitem__)

@@ -1,0 +1,183 @@
+"""A store's files: where they lie, and the order of writes that keeps them whole."""
+
+import os
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+from filelock import BaseFileLock, FileLock
+from msgspec import Struct
+
+from p3o_datasets.store import codec
+from p3o_datasets.store.codec import METADATA
+from p3o_datasets.store.episode import SHORT_ID
+from p3o_datasets.store.labels import Labels
+from p3o_datasets.store.schema import FORMAT_VERSION, DamagedError, Info
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.utils.files import rename, sync_folder, write_atomically
+
+Parsed = TypeVar("Parsed")
+Root = Path | zipfile.Path
+
+EPISODES, LABELS, INCOMING = "episodes", "labels", "incoming"
+MARKERS = METADATA, f"{EPISODES}/{METADATA}"
+"""Both say what the store is, so that it outlives the loss of either."""
+FILE_BYTES_LIMIT = 16 * 2**20
+"""Twice the largest file of the longest episode."""
+
+
+class _Marker(Struct):
+    format: Literal["p3o-store"]
+    version: int
+
+
+MARKER = codec.group_metadata(msgspec.json.encode(_Marker("p3o-store", FORMAT_VERSION)))
+
+
+def read_file(root: Root, key: str) -> bytes:
+    try:
+        with (root / key).open("rb") as file:
+            data: bytes = file.read(FILE_BYTES_LIMIT + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        raise DamagedError("is missing") from None
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise DamagedError(f"cannot be read: {error}") from None
+    if len(data) > FILE_BYTES_LIMIT:
+        raise DamagedError(f"is larger than {FILE_BYTES_LIMIT:,} bytes")
+    return data
+
+
+def read_episode_file(root: Root, episode_id: str, key: str) -> bytes:
+    return read_file(root, f"{EPISODES}/{episode_id}/{key}")
+
+
+def is_store(root: Root) -> bool:
+    """Whether this is a store. One in a newer format is refused."""
+    versions = []
+    for key in MARKERS:
+        with suppress(DamagedError):
+            attributes = codec.group_attributes(read_file(root, key))
+            versions.append(codec.parse(attributes, _Marker).version)
+    if max(versions, default=0) > FORMAT_VERSION:
+        raise BadInputError(
+            f"{root}: store format version {max(versions)} is newer than version "
+            f"{FORMAT_VERSION}, which this p3o reads; upgrade p3o-teleop"
+        )
+    return bool(versions)
+
+
+def labels_key(episode_id: str) -> str:
+    return f"{LABELS}/{episode_id}.json"
+
+
+def _read_document(root: Root, key: str, episode_id: str, how: Callable[[bytes], Parsed]) -> Parsed:
+    try:
+        return how(read_file(root, key))
+    except DamagedError as error:
+        raise DamagedError(f"episode {episode_id[:SHORT_ID]} is damaged: {key} {error}") from None
+
+
+def read_labels(root: Root, episode_id: str) -> Labels:
+    parse = partial(codec.unseal, kind=Labels)
+    return _read_document(root, labels_key(episode_id), episode_id, parse)
+
+
+def read_info(root: Root, episode_id: str) -> Info:
+    def parse(data: bytes) -> Info:
+        info = codec.unseal(codec.group_attributes(data), Info)
+        if info.id != episode_id:
+            raise DamagedError("describes another episode")
+        return info
+
+    return _read_document(root, f"{EPISODES}/{episode_id}/{METADATA}", episode_id, parse)
+
+
+def array_metadata_files(info: Info) -> dict[str, bytes]:
+    """These need no checksum, because they follow from `info`, which has one."""
+    layouts = info.layouts().items()
+    return {f"{name}/{METADATA}": codec.array_metadata(layout) for name, layout in layouts}
+
+
+def metadata_files(info: Info) -> dict[str, bytes]:
+    """The files of an episode's folder that are not chunks."""
+    return array_metadata_files(info) | {METADATA: codec.group_metadata(codec.seal(info))}
+
+
+def lay_out(root: Path) -> None:
+    """Make whatever the store lacks of its folders and markers."""
+    for key in MARKERS:
+        path = root / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.is_file() or path.read_bytes() != MARKER:
+            write_atomically(path, MARKER)
+    (root / LABELS).mkdir(exist_ok=True)
+
+
+def store_lock(root: Path) -> BaseFileLock:
+    """Held to change labels or to publish an episode. Readers need no lock."""
+    return FileLock(root / ".lock", poll_interval=0.005)
+
+
+def write_labels(root: Path, episode_id: str, labels: Labels) -> None:
+    (root / LABELS).mkdir(exist_ok=True)
+    write_atomically(root / labels_key(episode_id), codec.seal(labels))
+
+
+class Draft:
+    """An episode's folder while it is being written. Readers never look in it.
+
+    Its lock tells a live writer from a dead one, since the system frees a dead process's locks.
+    Every method can be called again after it fails.
+    """
+
+    def __init__(self, root: Path, name: str) -> None:
+        self.root = root
+        self.path = root / INCOMING / name
+        self.journal = self.path.with_suffix(".journal")
+        self.lock = FileLock(self.path.with_suffix(".lock"), thread_local=False)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        for key, data in files.items():
+            (self.path / key).parent.mkdir(parents=True, exist_ok=True)
+            with (self.path / key).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def publish(self, info: Info, labels: Labels) -> bool:
+        """Move the folder among the episodes in one step. False if its id is there already."""
+        target = self.root / EPISODES / info.id
+        if target.exists():
+            return False
+        self.write(metadata_files(info))
+        for name in ("", *info.layouts()):
+            sync_folder(self.path / name)
+        with store_lock(self.root):
+            if target.exists():
+                return False
+            # Labels go first, so that an episode without them is known to have lost them.
+            write_labels(self.root, info.id, labels)
+            rename(self.path, target)
+        sync_folder(target.parent)
+        return True
+
+    def withdraw_labels(self) -> None:
+        """Take back labels that `publish` wrote just before its process died."""
+        with suppress(DamagedError), store_lock(self.root):
+            info = codec.unseal(codec.group_attributes(read_file(self.path, METADATA)), Info)
+            if not (self.root / EPISODES / info.id).exists():
+                (self.root / labels_key(info.id)).unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        self.journal.unlink(missing_ok=True)
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.lock.release(force=True)
+        # Windows refuses while another process is trying the lock. That one then removes it.
+        with suppress(PermissionError):
+            Path(self.lock.lock_file).unlink(missing_ok=True)

@@ -1,0 +1,128 @@
+"""Simulates recorded episodes again, to check them or to draw them in another variant."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from p3o_datasets.store.episode import Episode, make_episode
+from p3o_datasets.store.labels import spans
+from p3o_datasets.store.schema import Setup, library_versions, this_platform
+from p3o_datasets.store.wire import episode_from_bytes, episode_to_bytes
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.spec import FRAME_SHAPE, Actions, Pose
+from p3o_teleop.utils.processes import spread, usable_cores
+from p3o_teleop.variants import Variant
+
+if TYPE_CHECKING:
+    from p3o_teleop.envs.box2d import VariantCarRacing
+
+Made = TypeVar("Made")
+
+REWARD_TOLERANCE = 1e-4
+"""Other tools round rewards to float32."""
+_LEAST_FRAMES_A_PROCESS = 1000
+"""Fewer would not repay its start."""
+_MOST_FRAMES_TO_SEND = 30_000
+"""Another process is sent an episode whole. Here it is read a chunk at a time."""
+
+
+def simulate(
+    setup: Setup, actions: Actions, variant: Variant | None = None
+) -> Iterator[tuple["VariantCarRacing", float]]:
+    """The environment and its last reward, at reset and after each action.
+
+    Nothing is drawn unless the caller asks the environment to `observe()`.
+    """
+    from p3o_teleop.envs.box2d import VariantCarRacing
+
+    env = VariantCarRacing(variant or setup.variant)
+    env.reset(seed=setup.seed, options={"look_seed": setup.look_seed})
+    yield env, 0.0
+    for action in actions:
+        reward, _ = env.advance(action)
+        yield env, reward
+
+
+def on_every_core(work: Callable[[Episode], Made], episodes: Sequence[Episode]) -> Iterator[Made]:
+    """`map`, for work that simulates each episode. `work` and its results must pickle."""
+    repaying = sum(each.frames for each in episodes) // _LEAST_FRAMES_A_PROCESS
+    width = min(usable_cores(), len(episodes), repaying)
+    if width < 2 or any(each.frames > _MOST_FRAMES_TO_SEND for each in episodes):
+        return (work(each.copy()) for each in episodes)
+    return spread(partial(_unpacked, work), map(episode_to_bytes, episodes), width)
+
+
+def _unpacked(work: Callable[[Episode], Made], data: bytes) -> Made:
+    return work(episode_from_bytes(data))
+
+
+def _derived(episode: Episode, how: object) -> Setup:
+    """The setup of an episode made from this one. The same making gives the same id."""
+    fields = {name: getattr(episode.info, name) for name in Setup.__struct_fields__}
+    derived_id = hashlib.sha256(msgspec.json.encode([episode.id, how])).hexdigest()[:32]
+    return replace(Setup(**fields), id=derived_id, origin=episode.id)
+
+
+def _require_redrawable(episode: Episode) -> None:
+    if episode.seed is None or episode.stride != 1:
+        raise BadInputError(
+            f"episode {episode.short_id} lacks its track seed or some of its frames, "
+            "so it cannot be redrawn; leave out --variant"
+        )
+
+
+def redraw(episode: Episode, variant: Variant) -> Episode:
+    """The same drive in another look, simulated again on Gymnasium's engine."""
+    _require_redrawable(episode)
+    observations = np.empty((episode.frames + 1, *FRAME_SHAPE), np.uint8)
+    poses = np.empty((episode.frames + 1, len(Pose._fields)), np.float32)
+    rewards = np.empty(episode.frames + 1)
+    for frame, (env, reward) in enumerate(simulate(episode.info, episode.actions, variant)):
+        observations[frame], poses[frame], rewards[frame] = env.observe(), env.pose, reward
+    if episode.rewards is not None and abs(rewards[1:] - episode.rewards).max() > REWARD_TOLERANCE:
+        raise P3OError(
+            f"episode {episode.short_id} drives differently here than where it was recorded; "
+            "redraw it there"
+        )
+    setup = replace(
+        _derived(episode, variant),
+        variant=variant,
+        platform=this_platform(),
+        versions=library_versions(),
+    )
+    arrays = {
+        name: episode.array(name) for name in episode.info.layouts() if name != "observations"
+    }
+    arrays.update(observations=observations, poses=poses, rewards=rewards[1:])
+    redrawn = make_episode(setup, episode.ending, **arrays)
+    return Episode(redrawn.info, episode.labels, redrawn.read)
+
+
+def redraw_all(episodes: Sequence[Episode], variant: Variant) -> Iterator[Episode]:
+    for each in episodes:
+        _require_redrawable(each)
+    return map(episode_from_bytes, on_every_core(partial(_redrawn_bytes, variant), episodes))
+
+
+def _redrawn_bytes(variant: Variant, episode: Episode) -> bytes:
+    return episode_to_bytes(redraw(episode, variant))
+
+
+def usable_parts(episode: Episode, only: Iterable[str]) -> Iterator[Episode]:
+    """Each run of frames that training would use, as an episode."""
+    for start, stop in spans(episode.usable(only)):
+        if (start, stop) == (0, episode.frames):
+            yield episode
+            continue
+        arrays = {
+            name: array[start : stop + (name in ("observations", "poses"))]
+            for name, array in episode.arrays().items()
+        }
+        # The seed leads to the episode's first frame, and to no later one.
+        setup = replace(_derived(episode, (start, stop)), seed=None if start else episode.seed)
+        yield make_episode(setup, episode.ending if stop == episode.frames else "kept", **arrays)

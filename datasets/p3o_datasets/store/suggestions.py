@@ -1,0 +1,80 @@
+"""Finds the stretches of an episode that a person would most likely mark as bad."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p3o_datasets.store.episode import Episode
+from p3o_datasets.store.labels import BAD, GOOD, RANGE_LIMIT, Labels, Range, Span, fold, spans
+from p3o_teleop.spec import FPS, GAS, Pose
+
+SHORTEST_FRAMES = 5
+"""Anything briefer is a wheel over the kerb, or a twitch."""
+JOINED_GAP_FRAMES = 40
+"""A car that goes round and round in one spin gets one suggestion."""
+SPIN_SLIP = np.radians(45)
+"""A car whose nose is this far from the way it is going has lost its grip."""
+SPIN_LEAST_SPEED = 8.0
+
+
+def suggest_labels(episode: Episode) -> list[Range]:
+    """Bad ranges, marked as automatic, with the reason as their note.
+
+    Only an idle start can be told from the actions. The rest need the seed and poses.
+    """
+    found = {"idle start": _idle_start(episode)}
+    if episode.poses is not None and episode.seed is not None:
+        masks = _from_poses(episode.poses, episode.seed)
+        found |= {reason: _stretches(mask) for reason, mask in masks.items()}
+    ranges = [
+        Range(start, stop, BAD, reason, automatic=True)
+        for reason, stretches in found.items()
+        for start, stop in stretches
+    ]
+    return sorted(ranges, key=lambda each: each.start)[:RANGE_LIMIT]
+
+
+def pending(suggestions: list[Range], labels: Labels, frames: int) -> list[Range]:
+    """Those that would change anything, and that no "good" range overrules."""
+    decided = ~labels.kept(frames) | Labels(ranges=labels.ranges).tagged([GOOD], frames)
+    return [each for each in suggestions if not decided[each.start : each.stop].all()]
+
+
+def accept(labels: Labels, suggestions: list[Range]) -> Labels:
+    """Frames that a person has marked as good stay good."""
+    good = [each for each in labels.ranges if fold(each.tag) == GOOD]
+    for each in [*suggestions, *good]:
+        labels = labels.with_range(each)
+    return labels
+
+
+def _idle_start(episode: Episode) -> list[Span]:
+    pressed = np.flatnonzero(episode.actions[:, GAS] > 0)
+    idle = int(pressed[0]) if len(pressed) else episode.frames
+    starts_at_rest = episode.poses is None or Pose(*episode.poses[0]).speed < 1
+    return [(0, idle)] if starts_at_rest and idle * episode.stride >= SHORTEST_FRAMES else []
+
+
+def _from_poses(poses: NDArray[np.float32], seed: int) -> dict[str, NDArray[np.bool_]]:
+    from p3o_teleop.envs.laps import Progress
+    from p3o_teleop.sim.track import make_track
+
+    progress = Progress(make_track(seed))
+    states = []
+    for row in poses[:-1].tolist():
+        progress.update(Pose(*row))
+        states.append((progress.off_road, progress.wrong_way))
+    off_road, wrong_way = np.array(states).T
+
+    x, y, angle = poses[:, :3].T
+    velocity = np.diff(x + 1j * y) * FPS
+    slip = np.angle(velocity / (1j * np.exp(1j * angle[:-1])))
+    spin = (np.abs(slip) > SPIN_SLIP) & (np.abs(velocity) > SPIN_LEAST_SPEED)
+    return {"off the road": off_road, "spin": spin, "wrong way": wrong_way}
+
+
+def _stretches(mask: NDArray[np.bool_]) -> list[Span]:
+    joined: list[Span] = []
+    for start, stop in spans(mask):
+        near = joined and start - joined[-1][1] <= JOINED_GAP_FRAMES
+        joined.append((joined.pop()[0] if near else start, stop))
+    return [(start, stop) for start, stop in joined if stop - start >= SHORTEST_FRAMES]

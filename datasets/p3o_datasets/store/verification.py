@@ -1,0 +1,128 @@
+"""Checks that a store holds what was written, and that what was written is what happened."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from p3o_datasets.store import folder
+from p3o_datasets.store.episode import SHORT_ID, Episode
+from p3o_datasets.store.labels import Labels
+from p3o_datasets.store.schema import ID_PATTERN, DamagedError, library_versions, this_platform
+from p3o_datasets.store.simulation import REWARD_TOLERANCE, on_every_core, simulate
+from p3o_datasets.store.store import Store
+from p3o_teleop.utils.console import progress_bar
+from p3o_teleop.utils.files import write_atomically
+
+_ENGINE_LIBRARIES = ("gymnasium", "Box2D", "pygame-ce")
+
+
+class Finding(Struct, frozen=True):
+    id: str | None
+    """None for a file that belongs to the whole store."""
+    status: Literal["ok", "drifted", "damaged"]
+    detail: str
+
+
+def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
+    """One finding for each episode, those in the bin included, and one for each other fault."""
+    findings = [Finding(key, "damaged", cause) for key, cause in store.damaged.items()]
+    for key in _wrong_files(store.root, dict.fromkeys(folder.MARKERS, folder.MARKER)):
+        findings.append(Finding(None, "damaged", f"the store's {key} is missing or altered"))
+    for key in _lost_episodes(store):
+        detail = f"episode {key[:SHORT_ID]} is damaged: its folder is missing"
+        findings.append(Finding(key, "damaged", detail))
+    episodes = store.everything()
+    with progress_bar() as bar:
+        found = {e.id: _check(store, e) for e in bar.track(episodes, description="checking")}
+        recorded = [e for e in episodes if e.ending != "imported" and e.seed is not None]
+        whole = [e for e in recorded if simulating and found[e.id].status == "ok"]
+        for each in bar.track(on_every_core(_compare, whole), len(whole), description="simulating"):
+            found[str(each.id)] = each
+    return [*findings, *found.values()]
+
+
+def repair(store: Store) -> list[str]:
+    """Write again the files that hold no driving. Returns what was done, a line each."""
+    root, done = store.writable(), []
+    folder.lay_out(root)
+    with folder.store_lock(root):
+        for key in _lost_episodes(store):
+            (root / folder.labels_key(key)).unlink()
+            done.append(f"episode {key[:SHORT_ID]} is gone, and is now forgotten")
+        for key in store.ids():
+            try:
+                files = folder.array_metadata_files(folder.read_info(root, key))
+            except DamagedError:
+                continue
+            place = root / folder.EPISODES / key
+            for name in _wrong_files(place, files):
+                (place / name).parent.mkdir(exist_ok=True)
+                write_atomically(place / name, files[name])
+                done.append(f"episode {key[:SHORT_ID]}: wrote {name} again")
+            try:
+                folder.read_labels(root, key)
+            except DamagedError:
+                folder.write_labels(root, key, Labels().after(Labels()))
+                done.append(f"episode {key[:SHORT_ID]} lost its labels, and now has none")
+    store.refresh()
+    return done
+
+
+def _wrong_files(root: folder.Root, expected: dict[str, bytes]) -> Iterator[str]:
+    for key, data in expected.items():
+        try:
+            if folder.read_file(root, key) != data:
+                yield key
+        except DamagedError:
+            yield key
+
+
+def _lost_episodes(store: Store) -> list[str]:
+    labels = store.root / folder.LABELS
+    names = [entry.stem for entry in labels.iterdir()] if labels.is_dir() else []
+    return [name for name in names if re.match(ID_PATTERN, name) and not store.has(name)]
+
+
+def _check(store: Store, episode: Episode) -> Finding:
+    place = store.root / folder.EPISODES / episode.id
+    try:
+        episode.check()
+        for key in _wrong_files(place, folder.array_metadata_files(episode.info)):
+            raise episode.damage(key, "is missing or altered")
+    except DamagedError as error:
+        return Finding(episode.id, "damaged", str(error))
+    return Finding(episode.id, "ok", "checksums match; not simulated")
+
+
+def _compare(episode: Episode) -> Finding:
+    difference = _first_difference(episode)
+    if difference is None:
+        return Finding(episode.id, "ok", "checksums and simulation match")
+    detail = f"episode {episode.short_id} differs from its simulation in {difference}"
+    if elsewhere := _other_engine(episode):
+        return Finding(episode.id, "drifted", f"{detail}; it was recorded with {elsewhere}")
+    return Finding(episode.id, "damaged", detail)
+
+
+def _first_difference(episode: Episode) -> str | None:
+    steps = simulate(episode.info, episode.actions)
+    rewards = episode.rewards
+    for frame, (env, reward) in zip(range(episode.observation_count), steps, strict=False):
+        if frame and rewards is not None and abs(reward - rewards[frame - 1]) > REWARD_TOLERANCE:
+            return f"reward {frame - 1}"
+        if not np.array_equal(env.observe(), episode.observation(frame)):
+            return f"observation {frame}"
+    return None
+
+
+def _other_engine(episode: Episode) -> str:
+    """The platform and libraries of the recording that are not the ones here."""
+    then, now = episode.info.versions, library_versions()
+    others = [
+        f"{name} {then.get(name)}" for name in _ENGINE_LIBRARIES if then.get(name) != now[name]
+    ]
+    platform = episode.info.platform
+    return ", ".join([platform] * (platform != this_platform()) + others)

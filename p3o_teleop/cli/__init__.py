@@ -1,0 +1,98 @@
+"""The `p3o` command. It imports only the command that was chosen."""
+
+import os
+import sys
+from importlib import import_module
+from io import TextIOWrapper
+from typing import Any, Literal, NoReturn
+
+from p3o_teleop.errors import BadInputError, P3OError, suggest
+
+COMMANDS = {
+    "demo": ("p3o_recorder.commands:demo", "see the whole loop, driven by the scripted driver"),
+    "drive": ("p3o_recorder.commands:drive", "drive laps, record them and watch the agent learn"),
+    "watch": ("p3o_recorder.commands:watch", "watch a run or a trainer's agent drive"),
+    "replay": ("p3o_recorder.replay.command:replay", "play, label and trim recorded episodes"),
+    "data": ("p3o_datasets.commands:COMMANDS", "list, check, label, import and export episodes"),
+    "serve": ("p3o_trainer.service.command:serve", "run the trainer service on its own"),
+    "pretrain": ("p3o_trainer.cli:pretrain", "train a source policy with PPO"),
+    "transfer": ("p3o_trainer.cli:transfer", "train on a store, with no window or socket"),
+    "eval": ("p3o_trainer.cli:evaluate", "score a policy on unseen tracks"),
+    "variants": ("p3o_teleop.cli.variants:variants", "list the variants, or check one and draw it"),
+    "experiment": ("p3o_trainer.experiments.commands:experiment", "run a grid of methods"),
+    "report": ("p3o_trainer.experiments.commands:report", "make a grid's tables and figures"),
+    "doctor": ("p3o_recorder.doctor:doctor", "check this install, its display and its pads"),
+    "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
+    "completion": ("p3o_teleop.cli:completion", "print a script for the shell's completion"),
+}
+"""Name to (a function, or a dict of subcommands; what it does)."""
+
+
+def usage() -> str:
+    rows = "\n".join(f"  {name:<12}{purpose}" for name, (_, purpose) in COMMANDS.items())
+    return (
+        "usage: p3o COMMAND [OPTIONS]\n\n"
+        "Teach a CarRacing policy a new look by driving one lap.\n\n"
+        f"{rows}\n\n"
+        "`p3o COMMAND --help` lists a command's options, and `p3o --version` gives the version."
+    )
+
+
+def load(name: str) -> Any:
+    module, attribute = COMMANDS[name][0].split(":")
+    return getattr(import_module(module), attribute)
+
+
+def run(name: str, arguments: list[str]) -> None:
+    if name not in COMMANDS:
+        raise BadInputError(f'"{name}" is not a command; {suggest(name, COMMANDS)}')
+    from p3o_teleop.cli.arguments import parse
+
+    parse(load(name), f"p3o {name}", arguments)()
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes p3o's commands and options.
+
+    bash: source <(p3o completion bash)
+
+    zsh: p3o completion zsh > FOLDER/_p3o, in a folder of $fpath
+
+    fish: p3o completion fish | source
+    """
+    from p3o_teleop.cli.arguments import parse
+
+    commands = {name: load(name) for name in COMMANDS}
+    parse(commands, "p3o", ["--tyro-write-completion", shell, "-"])
+
+
+def fail(message: str, status: int) -> NoReturn:
+    print(f"p3o: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "help"):
+        print(usage())
+        return
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"p3o-teleop {version('p3o-teleop')}")
+        return
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, TextIOWrapper):  # On Windows a pipe would take only one code page.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        run(name, rest)
+    except P3OError as error:
+        fail(str(error), error.exit_status)
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        fail(f"{place}{error.strerror or error}", 1)
+    except KeyboardInterrupt:
+        fail("interrupted", 130)

@@ -1,0 +1,1 @@
+"""How windows and the trainer service talk: messages, addresses and keys."""

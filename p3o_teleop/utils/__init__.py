@@ -1,0 +1,1 @@
+"""Files, the console, processes, plug-ins and numba."""

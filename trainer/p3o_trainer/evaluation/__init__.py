@@ -1,0 +1,1 @@
+"""Loads policies and scores them."""

@@ -1,0 +1,65 @@
+"""An agent in the shape of a function from a frame to an action."""
+
+import numpy as np
+import torch
+
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.spec import FRAME_SHAPE, Actions, Pixels
+from p3o_trainer.nets.agent import Percepts
+from p3o_trainer.nets.images import stack_onto, to_images
+from p3o_trainer.policy_files import PolicyLike, Saved, load_agent
+
+
+class LoadedPolicy:
+    """Call it on every frame, and `reset` it before each episode. It holds its own decisions."""
+
+    def __init__(self, saved: Saved) -> None:
+        self.agent, self.variant = saved.agent, saved.header.variant
+        self._frames = 0
+        self._action = np.zeros(3, np.float32)
+        self._images: torch.Tensor | None = None
+        self._last: tuple[Percepts, torch.Tensor] | None = None
+
+    def reset(self) -> None:
+        self._frames = 0
+
+    @property
+    def decides(self) -> bool:
+        """Whether the next call will look at its frame."""
+        return self._frames % self.agent.config.repeat == 0
+
+    def __call__(self, frame: Pixels) -> Actions:
+        if self.decides:
+            self._decide(np.asarray(frame))
+        self._frames += 1
+        return self._action.copy()
+
+    @property
+    def prompted(self) -> Pixels | None:
+        """What the prompt made of the last frame that it saw, if it makes images."""
+        images = self.agent.prompted(self._last[0]) if self._last else None
+        return None if images is None else images[0].contiguous().numpy()
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        return self.agent.action_set.describe(self._last[1]) if self._last else {}
+
+    @torch.inference_mode()
+    def _decide(self, frame: Pixels) -> None:
+        if frame.shape != FRAME_SHAPE or frame.dtype != np.uint8:
+            raise BadInputError(
+                f"a frame is {frame.dtype} of shape {frame.shape}; give uint8 of {FRAME_SHAPE}"
+            )
+        config, first = self.agent.config, torch.tensor([self._frames == 0])
+        self._images = stack_onto(self._images, to_images(frame[None], config), first, config.stack)
+        percepts = self.agent.perceive(self._images)
+        outputs, _ = self.agent.forward(percepts)
+        self._action, self._last = self.agent.likeliest(outputs)[0].numpy(), (percepts, outputs)
+
+
+def load_policy(policy: PolicyLike = "source", source: str | None = None) -> LoadedPolicy:
+    """The best policy of a run, a policy file, or the shipped "source".
+
+    If the run's source was trained elsewhere, `source` names its code as FILE.py:NAME.
+    """
+    return LoadedPolicy(load_agent(policy, source))

@@ -1,0 +1,1 @@
+"""Runs a method's stages, with its budget, checkpoints and logs."""
