@@ -99,7 +99,7 @@ def test_a_trainer_that_is_not_there_is_reported_and_laps_wait(store):
         reserved.bind(("127.0.0.1", 0))
         address = Address(*reserved.getsockname())
         with open_link(str(address)) as link:
-            link.set_demonstrations(store.path, VARIANT)
+            link.teach(store.path, VARIANT)
             wait_for(lambda: link.status.state is State.GONE and link.unsent == 1, "the news")
             assert str(address) in link.status.detail
             assert not link.synced

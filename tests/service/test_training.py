@@ -28,7 +28,7 @@ def reaches(link, state):
 
 def test_a_lap_is_trained_on_and_every_watcher_sees_the_run(trainer, connect, store):
     link = connect()
-    link.set_demonstrations(store.path, VARIANT, BRIEF)
+    link.teach(store.path, VARIANT, BRIEF)
     reaches(link, State.WAITING)
     before = wait_for(lambda: link.preview, "a preview before any lap")
     assert before.ghost is None
@@ -71,7 +71,7 @@ def test_only_the_jobs_own_variant_is_sent_and_labels_from_elsewhere_follow(
     store.add(ours)
     store.add(other)
     link = connect()
-    link.set_demonstrations(store.path, VARIANT, ENDLESS)
+    link.teach(store.path, VARIANT, ENDLESS)
     link.pause()
     assert reaches(link, State.PAUSED).episodes == 1
     (copy,) = (each for each in map(open_store, trainer.stores()) if ours.id in each)
@@ -86,9 +86,9 @@ def test_a_second_job_is_kept_and_waits_its_turn(trainer, connect, store, tmp_pa
     first, second, other_store = connect(), connect(), create_store(tmp_path / "other")
     store.add(lap())
     other_store.add(lap())
-    first.set_demonstrations(store.path, VARIANT, ENDLESS)
+    first.teach(store.path, VARIANT, ENDLESS)
     reaches(first, State.TRAINING)
-    second.set_demonstrations(other_store.path, VARIANT, ENDLESS)
+    second.teach(other_store.path, VARIANT, ENDLESS)
     assert "another job" in reaches(second, State.BUSY).detail
     assert trainer.holds(other_store.path)
     first.pause()
@@ -102,7 +102,7 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
         return wait_for(lambda: (run := link.status.run) not in ("", earlier) and run, "a run")
 
     link = connect()
-    link.set_demonstrations(store.path, VARIANT, BRIEF)
+    link.teach(store.path, VARIANT, BRIEF)
     first = run_after("")
     link.restart()
     second = run_after(first)
@@ -115,7 +115,7 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
 
     link.close()
     link = connect()
-    link.set_demonstrations(store.path, VARIANT, BRIEF)
+    link.teach(store.path, VARIANT, BRIEF)
     assert run_after("") == second
 
 
@@ -125,7 +125,7 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
 )
 def test_a_method_that_is_not_built_in_is_refused(connect, store, method, reason):
     link = connect()
-    link.set_demonstrations(store.path, VARIANT, replace(BRIEF, method=method))
+    link.teach(store.path, VARIANT, replace(BRIEF, method=method))
     wait_for(lambda: link.status.state is State.REFUSED, "the refusal")
     assert reason in link.status.detail
 
@@ -133,14 +133,14 @@ def test_a_method_that_is_not_built_in_is_refused(connect, store, method, reason
 def test_a_job_with_no_frame_to_learn_from_says_so(connect, store):
     store.add(lap())
     link = connect()
-    link.set_demonstrations(store.path, VARIANT, replace(BRIEF, only=("nobody",)))
+    link.teach(store.path, VARIANT, replace(BRIEF, only=("nobody",)))
     assert "nothing to learn from" in reaches(link, State.FAILED).detail
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limiting another process's files needs Linux")
 def test_a_lap_waits_while_the_trainers_disk_refuses_it(trainer, connect, store):
     link, server = connect(), trainer.family()["server"]
-    link.set_demonstrations(store.path, VARIANT, BRIEF)
+    link.teach(store.path, VARIANT, BRIEF)
     link.pause()
     reaches(link, State.PAUSED)
     usual = server.rlimit(psutil.RLIMIT_FSIZE)
@@ -159,7 +159,7 @@ def test_a_lap_waits_while_the_trainers_disk_refuses_it(trainer, connect, store)
 def test_a_killed_worker_is_reported_and_resume_goes_on_with_the_same_run(trainer, connect, store):
     link = connect()
     store.add(lap())
-    link.set_demonstrations(store.path, VARIANT, ENDLESS)
+    link.teach(store.path, VARIANT, ENDLESS)
     wait_for(lambda: link.curve, "training")
     trainer.family()["worker"].kill()
     failed = reaches(link, State.FAILED)
