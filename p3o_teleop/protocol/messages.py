@@ -2,13 +2,15 @@
 
 from enum import StrEnum
 from math import isqrt
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.spec import Pixels, Pose
+
+Device = Literal["auto", "cpu", "cuda", "mps"]
 
 DEFAULT_METHOD = "p3o-repaint"
 METHOD_NAMES = (
@@ -39,6 +41,8 @@ class Metric(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The score of the policy that the run keeps."""
     worst_tracks: tuple[int, ...] = ()
     """Seeds of the training tracks where the agent lately did worst, worst first."""
+    stats: dict[str, float] = {}
+    """The learner's diagnostics by name, such as PPO's entropy and clip fraction."""
 
 
 Name = Annotated[str, Meta(max_length=200)]

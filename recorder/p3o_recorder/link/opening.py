@@ -8,13 +8,18 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.address import Address
 from p3o_teleop.protocol.auth import Invitation, own_keys
 from p3o_teleop.protocol.discovery import running_trainer
+from p3o_teleop.protocol.messages import Device
 from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
 
 
-def open_link(trainer: str, workspace: Path = DATA_HOME) -> Link:
+def open_link(trainer: str, workspace: Path = DATA_HOME, device: Device = "auto") -> Link:
     """Start an "embedded" trainer that keeps its runs in `workspace`, or go to one's address."""
     if trainer == "embedded":
-        return _embed(f"--workspace={workspace}")
+        return _embed(f"--workspace={workspace}", f"--device={device}")
+    if device != "auto":
+        raise BadInputError(
+            "--device applies to the embedded trainer only; pass it to `p3o serve` instead"
+        )
     mend = "give embedded, none or an address, HOST:PORT"
     return _connect(_address(trainer, f"{trainer!r} is not a trainer; {mend}"))
 
@@ -58,9 +63,9 @@ def _show(run: Path) -> Link:
     return _embed(f"--show={run}")
 
 
-def _embed(option: str) -> Link:
+def _embed(*options: str) -> Link:
     keys = own_keys()
-    return Link(Embedded(option), keys, None)
+    return Link(Embedded(*options), keys, None)
 
 
 def _connect(address: Address) -> Link:

@@ -10,7 +10,7 @@ import tyro
 
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.address import DEFAULT_PORT, LOOPBACK, Address
-from p3o_teleop.protocol.messages import Failure, Listening
+from p3o_teleop.protocol.messages import Device, Failure, Listening
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import Parent, lower_priority
 
@@ -20,6 +20,7 @@ def serve(
     workspace: Path = DATA_HOME,
     bind: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None,
     show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
+    device: Device = "auto",
     embedded: bool = False,
 ) -> None:
     """Run the trainer service on its own, until Ctrl-C. It goes on with unfinished jobs.
@@ -29,22 +30,29 @@ def serve(
         bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. Also prints a pairing line.
             Without it, the address is 127.0.0.1:5730.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
+        device: Where to train. "auto" chooses the fastest device that works.
         embedded: How `p3o drive` starts it: low priority, any port, and it ends with its input.
     """
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
-        _serve(address, workspace, show, None, invite=bind is not None)
+        _serve(address, workspace, show, device, None, invite=bind is not None)
         return
     lower_priority()
     parent = Parent(None)
     try:
-        _serve(Address(LOOPBACK, 0), workspace, show, parent, invite=False)
+        _serve(Address(LOOPBACK, 0), workspace, show, device, parent, invite=False)
     except (P3OError, OSError) as error:
         parent.send(Failure(str(error)))
 
 
 def _serve(
-    address: Address, workspace: Path, show: Path | None, parent: Parent | None, *, invite: bool
+    address: Address,
+    workspace: Path,
+    show: Path | None,
+    device: Device,
+    parent: Parent | None,
+    *,
+    invite: bool,
 ) -> None:
     from p3o_teleop.protocol.discovery import announced
     from p3o_trainer.service.dispatcher import Dispatcher
@@ -66,7 +74,7 @@ def _serve(
         gate = stack.enter_context(closing(Gate(address, display)))
         mailbox = Mailbox()
         if programme is None:
-            programme = Dispatcher(workspace, display, mailbox.post)
+            programme = Dispatcher(workspace, device, display, mailbox.post)
             stack.callback(programme.close)
             stack.enter_context(announced(gate.address))
             if parent is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol import wire
-from p3o_teleop.protocol.messages import METHOD_NAMES, State, Status, require_method
+from p3o_teleop.protocol.messages import METHOD_NAMES, Device, State, Status, require_method
 from p3o_teleop.utils.processes import Child, Ended
 from p3o_trainer.service.display import Display
 from p3o_trainer.service.jobs import JOB_RECORD, JOBS, Job, NotNowError, read_record
@@ -26,10 +26,11 @@ SILENCE_SECONDS = 15
 class Dispatcher:
     """A job keeps the worker for as long as it has work. Then the longest-waiting one gets it."""
 
-    def __init__(self, workspace: Path, display: Display, post: Post) -> None:
+    def __init__(self, workspace: Path, device: Device, display: Display, post: Post) -> None:
         self.jobs: dict[str, Job] = {}
         self.current: Job | None = None
         self._workspace, self._display, self._post = workspace, display, post
+        self._device = device
         self._worker: Child | None = None
         self._order: Order | None = None
         self._ordered_at = 0.0
@@ -126,7 +127,7 @@ class Dispatcher:
             self.current = self.jobs[chosen.name] = self.jobs.pop(chosen.name)
 
     def _instruct(self, job: Job) -> None:
-        order, now = job.order(), time.monotonic()
+        order, now = job.order(self._device), time.monotonic()
         more_to_come = order.train and job.inbox.receiving
         if order == self._order or (more_to_come and now < self._ordered_at + BACKLOG_SECONDS):
             return

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Plan
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device, Plan
 from p3o_teleop.utils.files import RUNS, write_atomically
 from p3o_teleop.variants import Variant
 from p3o_trainer.service.inbox import Inbox
@@ -103,9 +103,9 @@ class Job:
     def present(self) -> bool:
         return time.monotonic() - self._seen_at < PRESENT_SECONDS
 
-    def order(self) -> Order:
+    def order(self, device: Device) -> Order:
         store, variant = str(self.inbox.path), self.record.variant
-        return Order(str(self.run), store, variant, self.plan, self.edition, self.has_work)
+        return Order(str(self.run), store, variant, self.plan, self.edition, self.has_work, device)
 
     def seen(self) -> None:
         self._seen_at = time.monotonic()

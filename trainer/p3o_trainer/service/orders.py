@@ -1,6 +1,6 @@
 """What the server exchanges with its worker and its preview process."""
 
-from p3o_teleop.protocol.messages import Message, Plan
+from p3o_teleop.protocol.messages import Device, Message, Plan
 from p3o_teleop.variants import Variant
 
 
@@ -15,6 +15,7 @@ class Order(Message, frozen=True):
     """Changes with the run, and with any episode or label."""
     train: bool
     """If false, only have the run ready."""
+    device: Device
 
 
 class Warm(Message, frozen=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import BaseFileLock, FileLock
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.utils.files import rename
@@ -70,6 +70,7 @@ class Worker:
         from p3o_trainer.config import RunConfig
         from p3o_trainer.runner.creation import create_run
         from p3o_trainer.runner.runner import Runner
+        from p3o_trainer.runs import Run
 
         # Wait for the worker of a killed trainer, which may still be saving this job.
         self._lock = FileLock(Path(order.store).with_name("worker.lock"))
@@ -79,8 +80,11 @@ class Worker:
             # Made aside and then moved, so that a kill never leaves half a run.
             draft = run.with_name(f".{run.name}")
             shutil.rmtree(draft, ignore_errors=True)
-            create_run(draft, order.variant, RunConfig(**asdict(order.plan)))
+            create_run(draft, order.variant, RunConfig(**asdict(order.plan), device=order.device))
             rename(draft, run)
+        opened = Run.open(run)
+        if opened.config.device != order.device:
+            opened.write(replace(opened.record, config=replace(opened.config, device=order.device)))
         return Runner.resume(run)
 
 
