@@ -9,10 +9,10 @@ from typing import Any, Literal, NoReturn
 from p3o_teleop.errors import BadInputError, P3OError, suggest
 
 COMMANDS = {
-    "demo": ("p3o_recorder.commands:demo", "see the whole loop, driven by the scripted driver"),
-    "drive": ("p3o_recorder.commands:drive", "drive laps, record them and watch the agent learn"),
-    "watch": ("p3o_recorder.commands:watch", "watch a run or a trainer's agent drive"),
-    "replay": ("p3o_recorder.replay.command:replay", "play, label and trim recorded episodes"),
+    "demo": ("p3o_recorder.cli:demo", "see the whole loop, driven by the scripted driver"),
+    "drive": ("p3o_recorder.cli:drive", "drive laps, record them and watch the agent learn"),
+    "watch": ("p3o_recorder.cli:watch", "watch a run or a trainer's agent drive"),
+    "replay": ("p3o_recorder.cli:replay", "play, label and trim recorded episodes"),
     "data": ("p3o_datasets.commands:COMMANDS", "list, check, label, import and export episodes"),
     "serve": ("p3o_trainer.service.command:serve", "run the trainer service on its own"),
     "pretrain": ("p3o_trainer.cli:pretrain", "train a source policy with PPO"),

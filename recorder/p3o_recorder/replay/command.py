@@ -18,14 +18,7 @@ IDLE_MILLISECONDS = 200
 """A paused window is drawn only on input and this often, which leaves the cores to a trainer."""
 
 
-def replay(store: Path, /, episode: str | None = None, variant: str | None = None) -> None:
-    """Play, label and trim recorded episodes. H in the window lists the keys.
-
-    Args:
-        store: A store's folder, or a zip of it, which can be watched but not labelled.
-        episode: The id, or its start, of the episode to open. Default: the newest.
-        variant: Redraw the episodes in this variant.
-    """
+def run_replay(store: Path, episode: str | None, variant: str | None) -> None:
     opened, other = open_store(store), load_variant(variant) if variant else None
     require_episodes(opened)
     first = find_episode(opened, episode) if episode else None

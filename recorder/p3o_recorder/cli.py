@@ -1,4 +1,4 @@
-"""`p3o drive`, `p3o watch` and `p3o demo`. Each opens its window before it loads the engines."""
+"""The commands that open a window: `drive`, `watch`, `replay` and `demo`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -61,3 +61,16 @@ def demo(
     with Stop() as stop:
         report = run_demo(variant, out, stop, seen=not headless and has_display())
     console.report(report, report.summary(), json=json)
+
+
+def replay(store: Path, /, episode: str | None = None, variant: str | None = None) -> None:
+    """Play, label and trim recorded episodes. H in the window lists the keys.
+
+    Args:
+        store: A store's folder, or a zip of it, which can be watched but not labelled.
+        episode: The id, or its start, of the episode to open. Default: the newest.
+        variant: Redraw the episodes in this variant.
+    """
+    from p3o_recorder.replay.command import run_replay
+
+    run_replay(store, episode, variant)
