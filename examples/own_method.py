@@ -5,7 +5,7 @@ p3o transfer laps --out run --method examples/own_method.py:method
 
 import torch
 
-from p3o_trainer.algos.ppo import Reinforce
+from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.algos.stage import Learner, Materials, Stage
 from p3o_trainer.methods import Method
 from p3o_trainer.nets.agent import Percepts
@@ -35,5 +35,5 @@ class Match(Stage, frozen=True, kw_only=True):
 
 def method() -> Method:
     match = Match(name="match", updates=100)
-    tune = Reinforce(name="tune", trains="policy", updates=800, score_every=48, patience=3)
+    tune = PPO(name="tune", trains="policy", updates=800, score_every=48, patience=3)
     return Method(stages=(match, tune))

@@ -22,7 +22,7 @@ def test_a_store_of_format_1_opens_whole_and_drives_as_it_did():
 
 def test_a_run_of_format_1_has_its_curve_and_a_policy_that_laps():
     run = Run.open(FORMAT_1 / "run")
-    assert (run.variant, run.config.frames, len(run.record.lessons)) == (
+    assert (run.variant, run.config.frames, len(run.record.snapshots)) == (
         BUILT_IN["env6"],
         20_000,
         1,

@@ -99,7 +99,7 @@ def test_resuming_names_an_option_that_it_cannot_change(store, tmp_path, capsys)
         ("transfer laps --out new --frames 100", "too few"),
         ("transfer laps --out new --seconds 0", "--seconds"),
         ("transfer laps --out new --settings rat 1", 'did you mean "rate"'),
-        ("transfer laps --out new --settings cars 0", "cars"),
+        ("transfer laps --out new --settings num_envs 0", "num_envs"),
         ("transfer laps --out new --source papers", "not a run"),
         ("transfer laps --out new --resume", "not a run"),
         ("pretrain --out papers", "exists already"),

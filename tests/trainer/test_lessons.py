@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from p3o_datasets import Episode, Labels, Range
 from p3o_datasets.store.schema import CHUNK_FRAMES
 from p3o_trainer.config import PolicyConfig
-from p3o_trainer.data import MOST_FRAMES, WIDEST_STEP, LessonReader, select
+from p3o_trainer.data import MOST_FRAMES, WIDEST_STEP, DemonstrationLoader, select
 from p3o_trainer.nets.images import to_images
 
 CONFIG = PolicyConfig()
 
 
 def new_reader():
-    return LessonReader(CONFIG, torch.device("cpu"))
+    return DemonstrationLoader(CONFIG, torch.device("cpu"))
 
 
 def copy_of(lap, reads, labels=None):

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from p3o_trainer.algos.align import sliced_wasserstein
 from p3o_trainer.algos.lusr import forward_cycle_loss, reverse_cycle_loss
-from p3o_trainer.algos.ppo import advantages_of, clipped_policy_loss, sliced_wasserstein
+from p3o_trainer.algos.ppo import clipped_policy_loss, compute_gae
 from p3o_trainer.algos.wappo import WassersteinCritic
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.evaluation.statistics import student_t, summarise
@@ -19,8 +20,8 @@ def test_advantages_match_a_case_worked_by_hand():
     rewards, values = torch.tensor([1.0, 2, 3]), torch.tensor([4.0, 2, 6, 8])
     ended = torch.tensor([False, True, False])
     # The errors are 1 + 1 - 4, 2 - 2 and 3 + 4 - 6. Nothing crosses the end after the second.
-    assert advantages_of(rewards, values, ended, 0.5, 0.5).tolist() == [-2, 0, 1]
-    assert advantages_of(rewards, values, ended & False, 0.5, 0.5).tolist() == [-1.1875, 3.25, 1]
+    assert compute_gae(rewards, values, ended, 0.5, 0.5).tolist() == [-2, 0, 1]
+    assert compute_gae(rewards, values, ended & False, 0.5, 0.5).tolist() == [-1.1875, 3.25, 1]
 
 
 def test_clipping_stops_only_the_gradient_that_would_go_further():

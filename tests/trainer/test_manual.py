@@ -70,7 +70,7 @@ def test_a_stable_baselines_policy_is_prompted_and_stays_frozen(store, monkeypat
     example = str(ROOT / "examples" / "sb3_source.py")
     monkeypatch.setattr(sys, "argv", [example, "1"])
     theirs = runpy.run_path(example, run_name="__main__")["source"]().network.state_dict()
-    source, settings = f"{example}:source", {"updates": 1, "cars": 2, "Align.updates": 20}
+    source, settings = f"{example}:source", {"updates": 1, "num_envs": 2, "Align.updates": 20}
     run = Run.open(transfer(store, "run", source=source, frames=8000, settings=settings))
     assert run.metrics()[-1].stage == "step 2"
 

@@ -28,10 +28,10 @@ def fast_score(policy, variant=None):
     return evaluate(policy, variant, 8, engine="fast").mean
 
 
-def step_until(training, condition):
+def step_until(runner, condition):
     while not condition():
-        assert not training.done
-        training.step()
+        assert not runner.done
+        runner.step()
 
 
 def test_every_named_method_is_defined():
@@ -54,15 +54,15 @@ def test_a_quarter_of_a_lap_mends_a_failing_source_within_its_frames(store, tmp_
 
 @pytest.mark.parametrize(("method", "part"), [("p3o", "prompt"), ("p3o-repaint", "correction")])
 def test_both_steps_leave_the_source_untouched(lap, tmp_path, method, part):
-    config = RunConfig(method, frames=10_000, settings={"cars": 4, "steps": 8})
-    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
-        training.set_demonstrations([lap])
-        step_until(training, lambda: training.stage == "step 2")
-        before = [weight.clone() for weight in training.agent.get_submodule(part).parameters()]
-        step_until(training, lambda: training.position.updates > 0)
-        after = training.agent.get_submodule(part).parameters()
+    config = RunConfig(method, frames=10_000, settings={"num_envs": 4, "num_steps": 8})
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
+        runner.set_demonstrations([lap])
+        step_until(runner, lambda: runner.stage == "step 2")
+        before = [weight.clone() for weight in runner.agent.get_submodule(part).parameters()]
+        step_until(runner, lambda: runner.state.updates > 0)
+        after = runner.agent.get_submodule(part).parameters()
         assert not all(map(torch.equal, before, after))
-        weights = training.agent.state_dict()
+        weights = runner.agent.state_dict()
     for name, weight in load_agent("source").agent.state_dict().items():
         assert weights[name].numpy().tobytes() == weight.numpy().tobytes()
 
@@ -80,7 +80,7 @@ def test_ppo_learns_to_drive_from_nothing(tmp_path):
 
 
 def test_the_papers_input_and_actions_make_a_source(store, tmp_path):
-    tiny = {"updates": 1, "cars": 2, "steps": 4}
+    tiny = {"updates": 1, "num_envs": 2, "num_steps": 4}
     policy = PolicyConfig(size=96, actions="gaussian")
     source = tmp_path / "source"
     pretrain(source, variant=ENV6, size=96, actions="gaussian", settings=tiny)
@@ -100,32 +100,32 @@ def test_the_papers_input_and_actions_make_a_source(store, tmp_path):
 
 def test_a_resumed_run_keeps_its_weights_optimiser_and_curve(tmp_path):
     config = RunConfig(
-        "ppo-ft", frames=100_000, settings={"cars": 4, "steps": 8, "score_every": 64}
+        "ppo-ft", frames=100_000, settings={"num_envs": 4, "num_steps": 8, "score_every": 64}
     )
-    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
-        step_until(training, lambda: training.position.updates > 0)
-    run, updates = Run.open(tmp_path / "run"), training.position.updates
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
+        step_until(runner, lambda: runner.state.updates > 0)
+    run, updates = Run.open(tmp_path / "run"), runner.state.updates
     curve, saved = run.metrics(), unpack(run.checkpoint.read_bytes())[0]
     with (run.path / "metrics.jsonl").open("a") as log:
         log.write('{"index": 9')
 
     Runner.resume(run.path).close()
     assert unpack(run.checkpoint.read_bytes())[0].keys() == saved.keys()
-    with closing(Runner.resume(run.path)) as training:
-        assert torch.equal(training.agent.policy.value.weight, saved["agent.policy.value.weight"])
-        training.step()
+    with closing(Runner.resume(run.path)) as runner:
+        assert torch.equal(runner.agent.policy.value.weight, saved["agent.policy.value.weight"])
+        runner.step()
     steps = unpack(run.checkpoint.read_bytes())[0]["optimiser0.0.step"]
-    assert steps / training.position.updates == saved["optimiser0.0.step"] / updates
-    assert training.position.updates > updates
+    assert steps / runner.state.updates == saved["optimiser0.0.step"] / updates
+    assert runner.state.updates > updates
     assert Run.open(run.path).metrics()[:-1] == curve
 
 
 def test_nan_stops_the_run_and_keeps_the_best(tmp_path):
-    config = RunConfig("ppo-ft", frames=50_000, settings={"rate": 1e30, "cars": 4})
-    with closing(Runner.create(tmp_path / "run", BUILT_IN["env0"], config)) as training:
-        training.step()
+    config = RunConfig("ppo-ft", frames=50_000, settings={"rate": 1e30, "num_envs": 4})
+    with closing(Runner.create(tmp_path / "run", BUILT_IN["env0"], config)) as runner:
+        runner.step()
         with pytest.raises(P3OError, match="NaN"):
-            step_until(training, lambda: False)
+            step_until(runner, lambda: False)
     assert fast_score(tmp_path / "run") > 900
     with closing(Runner.resume(tmp_path / "run")) as resumed:
         assert resumed.agent.is_finite()
@@ -133,23 +133,25 @@ def test_nan_stops_the_run_and_keeps_the_best(tmp_path):
 
 def test_new_labels_are_recorded_and_never_cost_the_best_policy(store, tmp_path):
     config = RunConfig("p3o-repaint-step1", frames=40_000)
-    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
-        assert training.done
-        training.set_demonstrations(open_store(store))
-        step_until(training, lambda: training.done)
-        best = training.best_score
-        training.set_demonstrations(open_store(store))
-        assert training.done
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
+        assert runner.done
+        runner.set_demonstrations(open_store(store))
+        step_until(runner, lambda: runner.done)
+        best = runner.best_score
+        runner.set_demonstrations(open_store(store))
+        assert runner.done
 
         (episode,) = open_store(store)
         bad = Labels(ranges=(Range(start=100, stop=200, tag="bad"),))
         open_store(store).edit_labels(episode.id, lambda old: replace(old, ranges=bad.ranges))
-        training.set_demonstrations(open_store(store))
-        assert not training.done
-        step_until(training, lambda: training.done)
-        assert training.best_score >= best > 850
+        runner.set_demonstrations(open_store(store))
+        assert not runner.done
+        step_until(runner, lambda: runner.done)
+        assert runner.best_score >= best > 850
     first_gas = int(np.flatnonzero(episode.actions[:, 1])[0])
-    assert [lesson.episodes[0].ranges for lesson in Run.open(tmp_path / "run").record.lessons] == [
+    assert [
+        lesson.episodes[0].ranges for lesson in Run.open(tmp_path / "run").record.snapshots
+    ] == [
         ((first_gas, episode.frames),),
         ((first_gas, 100), (200, episode.frames)),
     ]
@@ -176,18 +178,18 @@ def test_two_trainers_cannot_share_a_run(tmp_path):
 def test_a_gpu_gets_larger_batches_only_where_frames_are_not_counted():
     method, gpu = METHODS["p3o"], torch.device("cuda")
     imitate, reinforce = suited_to(gpu, method, RunConfig()).stages
-    assert (imitate, reinforce.cars, reinforce.minibatch) == (method.stages[0], 128, 512)
+    assert (imitate, reinforce.num_envs, reinforce.minibatch_size) == (method.stages[0], 128, 512)
     assert suited_to(gpu, method, RunConfig(frames=100_000)) == method
     assert suited_to(torch.device("cpu"), method, RunConfig()) == method
 
 
 def test_a_new_lap_gives_a_finished_run_its_seconds_again(lap, tmp_path):
     config = RunConfig("p3o-repaint-step1", seconds=600, settings={"Align.updates": 5})
-    with closing(Runner.create(tmp_path / "run", ENV6, config)) as training:
-        training.position.spent.seconds = 600
-        training.set_demonstrations([lap])
-        step_until(training, lambda: training.done)
-        assert [metric.stage for metric in training.run.metrics()] == ["source"]
-        training.set_demonstrations([lap, scripted_lap(ENV6, 0, 1, frames=200)])
-        training.step()
-        assert training.run.metrics()[-1].stage == "step 1"
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
+        runner.state.spent.seconds = 600
+        runner.set_demonstrations([lap])
+        step_until(runner, lambda: runner.done)
+        assert [metric.stage for metric in runner.run.metrics()] == ["source"]
+        runner.set_demonstrations([lap, scripted_lap(ENV6, 0, 1, frames=200)])
+        runner.step()
+        assert runner.run.metrics()[-1].stage == "step 1"

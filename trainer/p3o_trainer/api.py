@@ -29,7 +29,7 @@ from p3o_trainer.threads import at_most_threads
 Config = TypeVar("Config", RunConfig, PolicyConfig)
 
 
-class Result(Struct, frozen=True):
+class TrainResult(Struct, frozen=True):
     run: Path
     seconds: float
     target_frames: int
@@ -55,7 +55,7 @@ def transfer(
     settings: dict[str, float] | None = None,
     resume: bool = False,
     started: float | None = None,
-) -> Result:
+) -> TrainResult:
     """Train on a store's episodes, as `p3o transfer` does. The result can be used as a path.
 
     `started` is the `time.perf_counter()` from which `seconds` count, by default now.
@@ -78,8 +78,8 @@ def transfer(
     elif variant is not None:
         wanted = load_variant(variant)
     target, episodes = _episodes_in(store, wanted, config)
-    training = Runner(run) if resume else Runner.create(user_path(out), target, config, source)
-    return train(training, episodes, started)
+    runner = Runner(run) if resume else Runner.create(user_path(out), target, config, source)
+    return train(runner, episodes, started)
 
 
 def pretrain(
@@ -94,7 +94,7 @@ def pretrain(
     settings: dict[str, float] | None = None,
     resume: bool = False,
     started: float | None = None,
-) -> Result:
+) -> TrainResult:
     """Train a source from nothing, as `p3o pretrain` does."""
     started = started or time.perf_counter()
     config = _checked(
@@ -114,23 +114,23 @@ def pretrain(
 
 
 def train(
-    training: Runner, episodes: Iterable[Episode], started: float, *, show_progress: bool = True
-) -> Result:
-    spent = training.position.spent
+    runner: Runner, episodes: Iterable[Episode], started: float, *, show_progress: bool = True
+) -> TrainResult:
+    spent = runner.state.spent
     spent.seconds += time.perf_counter() - started
-    with closing(training), at_most_threads(), progress_bar(show=show_progress) as bar:
-        training.set_demonstrations(episodes)
+    with closing(runner), at_most_threads(), progress_bar(show=show_progress) as bar:
+        runner.set_demonstrations(episodes)
         task = bar.add_task("", total=1)
-        while not training.done:
-            stage = training.position.stage
-            training.step()
-            if training.position.stage != stage:
+        while not runner.done:
+            stage = runner.state.stage
+            runner.step()
+            if runner.state.stage != stage:
                 bar.reset(task)
-            label = f"{training.stage}, best score {training.best_score:.0f}"
-            bar.update(task, description=label, completed=training.progress)
-    if training.best_score is None:
+            label = f"{runner.stage}, best score {runner.best_score:.0f}"
+            bar.update(task, description=label, completed=runner.progress)
+    if runner.best_score is None:
         raise P3OError("no episode could be read; p3o data verify tells what is damaged")
-    return Result(training.run.path, spent.seconds, spent.frames, training.best_score)
+    return TrainResult(runner.run.path, spent.seconds, spent.frames, runner.best_score)
 
 
 def _run_to_resume(out: PathLike, given: RunConfig) -> Run:

@@ -14,7 +14,7 @@ from p3o_teleop.utils import console
 from p3o_trainer.config import ActionKind, Device, Engine, Size
 
 if TYPE_CHECKING:
-    from p3o_trainer.api import Result
+    from p3o_trainer.api import TrainResult
 
 Settings = Annotated[dict[str, float] | None, tyro.conf.arg(metavar="KEY VALUE ...")]
 
@@ -160,7 +160,7 @@ def _launch() -> float:
     return time.perf_counter() - time.thread_time()
 
 
-def _report(result: "Result", *, json: bool) -> None:
+def _report(result: "TrainResult", *, json: bool) -> None:
     lines = (
         f"{result.run}: best score {result.selection_score:.0f} on the fast engine's selection "
         f"tracks, after {result.seconds:.0f} s and {result.target_frames:,} target frames.\n"

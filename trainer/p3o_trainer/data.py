@@ -17,7 +17,7 @@ from p3o_teleop.utils.console import say
 from p3o_trainer.algos.stage import Demonstrations
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.images import to_images
-from p3o_trainer.runs import Used
+from p3o_trainer.runs import UsedFrames
 
 MOST_FRAMES = 24_000
 """Beyond this many, demonstrations are thinned evenly, which bounds the trainer's memory."""
@@ -36,8 +36,8 @@ class Selection(NamedTuple):
     usable: Flags
 
     @property
-    def used(self) -> Used:
-        return Used(self.episode.id, tuple(spans(self.usable)))
+    def used(self) -> UsedFrames:
+        return UsedFrames(self.episode.id, tuple(spans(self.usable)))
 
     @property
     def frames(self) -> int:
@@ -55,7 +55,7 @@ def select(episodes: Iterable[Episode], only: tuple[str, ...]) -> list[Selection
     return chosen
 
 
-class LessonReader:
+class DemonstrationLoader:
     """It remembers the last lesson's images, so a new lap costs only its own frames."""
 
     def __init__(self, config: PolicyConfig, device: torch.device) -> None:

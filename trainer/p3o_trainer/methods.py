@@ -7,11 +7,11 @@ from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.protocol.messages import DEFAULT_METHOD, require_method
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_trainer.algos.align import Align
-from p3o_trainer.algos.bc import Imitate
-from p3o_trainer.algos.lusr import Disentangle
-from p3o_trainer.algos.ppo import Reinforce
+from p3o_trainer.algos.bc import BC
+from p3o_trainer.algos.lusr import LUSR
+from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.algos.stage import Stage
-from p3o_trainer.algos.wappo import Confuse
+from p3o_trainer.algos.wappo import WAPPO
 from p3o_trainer.config import RunConfig
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.foreign import ForeignAgent
@@ -47,15 +47,15 @@ _GOOD = 880
 _STEP_1 = (
     _ALIGN,
     replace(_ALIGN, relative=True, needed_below=_GOOD),
-    Imitate(name="step 1", trains="correction", rate=1e-4, updates=100, needed_below=_GOOD),
+    BC(name="step 1", trains="correction", rate=1e-4, updates=100, needed_below=_GOOD),
 )
-_PPO = Reinforce(name="PPO", trains="policy", updates=800, score_every=48)
+_PPO = PPO(name="PPO", trains="policy", updates=800, score_every=48)
 # Large batches learn most for each second, and small ones most for each frame.
-_LARGE_BATCHES = replace(_PPO, cars=64, steps=32, epochs=2, minibatch=256, updates=200)
+_LARGE_BATCHES = replace(_PPO, num_envs=64, num_steps=32, epochs=2, minibatch_size=256, updates=200)
 _CORRECT = replace(_PPO, name="step 2", trains="correction", rate=3e-4, score_every=24, patience=3)
-_IMITATE = Imitate(name="step 1", trains="prompt", updates=300)
-_REINFORCE = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
-_CLONE = Imitate(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
+_PROMPT_BC = BC(name="step 1", trains="prompt", updates=300)
+_PROMPT_PPO = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
+_CLONE = BC(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
 
 METHODS = {
     "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT), fails_below=500),
@@ -63,16 +63,16 @@ METHODS = {
     "p3o-repaint-step2": Method(
         agent=RepaintedAgent, stages=(_CORRECT,), needs_demonstrations=False
     ),
-    "p3o": Method(agent=PromptedAgent, stages=(_IMITATE, _REINFORCE)),
-    "p3o-step1": Method(agent=PromptedAgent, stages=(_IMITATE,)),
-    "p3o-step2": Method(agent=PromptedAgent, stages=(_REINFORCE,), needs_demonstrations=False),
+    "p3o": Method(agent=PromptedAgent, stages=(_PROMPT_BC, _PROMPT_PPO)),
+    "p3o-step1": Method(agent=PromptedAgent, stages=(_PROMPT_BC,)),
+    "p3o-step2": Method(agent=PromptedAgent, stages=(_PROMPT_PPO,), needs_demonstrations=False),
     "bc": Method(stages=(_CLONE,), from_source=False),
     "ppo": Method(stages=(_PPO,), from_source=False, needs_demonstrations=False),
     "ppo-ft": Method(stages=(_PPO,), needs_demonstrations=False),
     "lusr": Method(
         agent=ContentAgent,
         stages=(
-            Disentangle(name="LUSR", updates=1500),
+            LUSR(name="LUSR", updates=1500),
             replace(_LARGE_BATCHES, in_source=True, render_noise=True, score_every=None),
         ),
         from_source=False,
@@ -81,7 +81,7 @@ METHODS = {
         ignores_target=True,
     ),
     "wappo": Method(
-        stages=(Confuse(name="WAPPO", trains="policy", updates=100),),
+        stages=(WAPPO(name="WAPPO", trains="policy", updates=100),),
         scores_in_source=True,
     ),
     "zero-shot": Method(stages=(), needs_demonstrations=False),
@@ -98,7 +98,7 @@ _FOR_FOREIGN_SOURCE = Method(
     agent=ForeignAgent,
     stages=(
         *_STEP_1[:2],
-        replace(_CORRECT, trains="prompt", rate=1e-3, cars=16, minibatch=16, epochs=1),
+        replace(_CORRECT, trains="prompt", rate=1e-3, num_envs=16, minibatch_size=16, epochs=1),
     ),
 )
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import Metric
@@ -12,20 +13,46 @@ from p3o_teleop.utils.files import RUN_RECORD, PathLike, user_path, write_atomic
 from p3o_teleop.variants import Variant
 from p3o_trainer.config import RunConfig
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
+
+_FORMAT_1_NAMES = {
+    "Reinforce": "PPO",
+    "Imitate": "BC",
+    "Confuse": "WAPPO",
+    "Disentangle": "LUSR",
+    "cars": "num_envs",
+    "steps": "num_steps",
+    "minibatch": "minibatch_size",
+    "critic_minibatch": "critic_minibatch_size",
+    "discount": "gamma",
+    "smoothing": "gae_lambda",
+    "clip": "clip_range",
+    "value_weight": "vf_coef",
+    "entropy_weight": "ent_coef",
+    "max_gradient_norm": "max_grad_norm",
+    "divergence_weight": "kl_weight",
+}
 
 
-class Used(Struct, frozen=True):
+def migrate_settings(settings: dict[str, float]) -> dict[str, float]:
+    """Translate the stage and setting names that format 1 stored."""
+    return {
+        ".".join(_FORMAT_1_NAMES.get(word, word) for word in key.split(".")): value
+        for key, value in settings.items()
+    }
+
+
+class UsedFrames(Struct, frozen=True):
     episode: str
     ranges: tuple[tuple[int, int], ...]
     """Each from its first frame up to, but not including, its second."""
 
 
-class Lesson(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     """What training learned from, until the next lesson."""
 
     from_metric: int
-    episodes: tuple[Used, ...]
+    episodes: tuple[UsedFrames, ...]
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):
@@ -33,7 +60,11 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     variant: Variant
     config: RunConfig
     source_sha256: str
-    lessons: tuple[Lesson, ...] = ()
+    snapshots: tuple[Snapshot, ...] = msgspec.field(default=(), name="lessons")
+
+    @property
+    def lessons(self) -> tuple[Snapshot, ...]:
+        return self.snapshots
 
 
 class Versioned(Struct):
@@ -70,9 +101,13 @@ class Run:
         data = file.read_bytes()
         try:
             require_format(data, RUN_FORMAT, file)
-            return cls(file.parent, msgspec.json.decode(data, type=RunRecord))
+            record = msgspec.json.decode(data, type=RunRecord)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BadInputError(f"{file} is damaged: {error}") from None
+        if record.format == 1:
+            config = replace(record.config, settings=migrate_settings(record.config.settings))
+            record = replace(record, format=RUN_FORMAT, config=config)
+        return cls(file.parent, record)
 
     def write(self, record: RunRecord) -> None:
         write_atomically(self.path / RUN_RECORD, msgspec.json.format(msgspec.json.encode(record)))

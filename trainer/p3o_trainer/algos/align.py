@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, mse_loss
 
 from p3o_teleop.spec import ZOOM_IN_FRAMES
-from p3o_trainer.algos.ppo import sliced_wasserstein
 from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
 from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.prompts import Repaint
@@ -67,6 +66,14 @@ class Alignment(Learner):
     def _sample(self, count: int) -> tuple[Tensor, Tensor]:
         places = self.places[torch.randint(len(self.places), (count,))]
         return self.target[torch.randint_like(places, len(self.target)), places], places
+
+
+def sliced_wasserstein(points: Tensor, others: Tensor, slices: int = 4) -> Tensor:
+    """The earth mover's distance between two equally large sets, along random directions."""
+    directions = torch.randn(slices, points.shape[1], device=points.device)
+    directions /= directions.norm(dim=1, keepdim=True)
+    ours, theirs = (directions @ points.T).sort().values, (directions @ others.T).sort().values
+    return (ours - theirs).abs().mean()
 
 
 def _nearest_shown(hidden: Tensor) -> Tensor:

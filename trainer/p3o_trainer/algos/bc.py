@@ -7,20 +7,20 @@ from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
 from p3o_trainer.nets.images import scene_rows
 
 
-class Imitate(Stage, frozen=True, kw_only=True):
+class BC(Stage, frozen=True, kw_only=True):
     trains: str
     """The agent's part to train, by its attribute path."""
     adapter: bool = True
     """Add the paper's FC layer after the action layer. It takes up the demonstrator's habits."""
     rate: Positive = 1e-3
-    minibatch: Count = 128
+    minibatch_size: Count = 128
 
     def start(self, materials: Materials) -> Learner:
-        return Imitation(self, materials)
+        return BCLearner(self, materials)
 
 
-class Imitation(Learner):
-    def __init__(self, stage: Imitate, materials: Materials) -> None:
+class BCLearner(Learner):
+    def __init__(self, stage: BC, materials: Materials) -> None:
         super().__init__()
         self.stage, self.agent, self.shown = stage, materials.agent, materials.demonstrations
         width = self.agent.action_set.width
@@ -32,7 +32,7 @@ class Imitation(Learner):
         self.optimise([*trained.parameters(), *self.extras.parameters()], stage.rate)
 
     def update(self, progress: float) -> float:
-        rows = torch.randint(len(self.shown.images), (self.stage.minibatch,))
+        rows = torch.randint(len(self.shown.images), (self.stage.minibatch_size,))
         with torch.no_grad():
             percepts = self.agent.perceive(_mix_up_gauges(self.shown.images[rows]))
         outputs = self.extras["adapter"](self.agent.forward(percepts)[0])

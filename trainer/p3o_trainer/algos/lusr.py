@@ -13,41 +13,41 @@ Encode = Callable[[Tensor], Codes]
 Decode = Callable[[Tensor, Tensor], Tensor]
 
 
-class Disentangle(Stage, frozen=True, kw_only=True):
+class LUSR(Stage, frozen=True, kw_only=True):
     rate: Positive = 2e-3
     images: Count = 4000
     """Of each look."""
-    minibatch: Count = 12
+    minibatch_size: Count = 12
     """Of each look."""
-    divergence_weight: float = 0.2
+    kl_weight: float = 0.2
     """At LUSR's own 10, the content code of these smaller images collapses."""
     reverse_weight: float = 0.003
 
     def start(self, materials: Materials) -> Learner:
-        return Disentangling(self, materials)
+        return LUSRLearner(self, materials)
 
 
-class Disentangling(Learner):
-    def __init__(self, stage: Disentangle, materials: Materials) -> None:
+class LUSRLearner(Learner):
+    def __init__(self, stage: LUSR, materials: Materials) -> None:
         super().__init__()
         agent = materials.agent
-        self.stage, self.looks = stage, materials.other_looks(stage.images)
+        self.stage, self.looks = stage, materials.lusr_images(stage.images)
         self.encoder = agent.get_submodule("coder")
         self.extras["decoder"] = CodeDecoder(agent.config.size).to(agent.device)
         self.optimise([*self.encoder.parameters(), *self.extras.parameters()], stage.rate)
 
     def update(self, progress: float) -> float:
         stage, decoder = self.stage, self.extras["decoder"]
-        picks = [look[torch.randint(len(look), (stage.minibatch,))] for look in self.looks]
+        picks = [look[torch.randint(len(look), (stage.minibatch_size,))] for look in self.looks]
         scenes = without_dashboard(torch.cat(picks))
         codes = self.encoder(scenes)
-        forward = forward_cycle_loss(scenes, codes, decoder, len(picks), stage.divergence_weight)
+        forward = forward_cycle_loss(scenes, codes, decoder, len(picks), stage.kl_weight)
         reverse = reverse_cycle_loss(codes.look.detach(), self.encoder, decoder)
         return self.descend(forward + stage.reverse_weight * reverse, progress)
 
 
 def forward_cycle_loss(
-    scenes: Tensor, codes: Codes, decode: Decode, looks: int, divergence_weight: float
+    scenes: Tensor, codes: Codes, decode: Decode, looks: int, kl_weight: float
 ) -> Tensor:
     """Rebuild each image with its own look code, and with that of another image of its look.
 
@@ -59,7 +59,7 @@ def forward_cycle_loss(
     divergence = 0.5 * (codes.content.square() + variance - 1 - codes.log_variance).sum()
     # The errors are in units of the whole range of levels, as the weight assumes.
     errors = [mse_loss(decode(content, look), scenes) / 4 for look in (codes.look, borrowed)]
-    return errors[0] + errors[1] + 2 * divergence_weight * divergence / scenes.numel()
+    return errors[0] + errors[1] + 2 * kl_weight * divergence / scenes.numel()
 
 
 def reverse_cycle_loss(looks: Tensor, encode: Encode, decode: Decode) -> Tensor:

@@ -9,28 +9,20 @@ from p3o_trainer.algos.stage import Count, Environment, Learner, Materials, Posi
 from p3o_trainer.nets.agent import Agent, Percepts
 
 
-def advantages_of(
-    rewards: Tensor, values: Tensor, ended: Tensor, discount: float, smoothing: float
+def compute_gae(
+    rewards: Tensor, values: Tensor, ended: Tensor, gamma: float, gae_lambda: float
 ) -> Tensor:
     """Generalised advantage estimates. `values` has one row more: the value after the last step."""
-    carried = discount * ~ended
+    carried = gamma * ~ended
     errors = rewards + carried * values[1:] - values[:-1]
     advantages = errors.clone()
     for step in reversed(range(len(rewards) - 1)):
-        advantages[step] += smoothing * carried[step] * advantages[step + 1]
+        advantages[step] += gae_lambda * carried[step] * advantages[step + 1]
     return advantages
 
 
 def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
-
-
-def sliced_wasserstein(points: Tensor, others: Tensor, slices: int = 4) -> Tensor:
-    """The earth mover's distance between two equally large sets, along random directions."""
-    directions = torch.randn(slices, points.shape[1], device=points.device)
-    directions /= directions.norm(dim=1, keepdim=True)
-    ours, theirs = (directions @ points.T).sort().values, (directions @ others.T).sort().values
-    return (ours - theirs).abs().mean()
 
 
 class Batch(NamedTuple):
@@ -48,8 +40,8 @@ class Batch(NamedTuple):
 
 
 @torch.no_grad()
-def roll_out(
-    agent: Agent, environment: Environment, steps: int, discount: float, smoothing: float
+def collect_rollout(
+    agent: Agent, environment: Environment, steps: int, gamma: float, gae_lambda: float
 ) -> Batch:
     rows, seen = [], []
     for _ in range(steps):
@@ -59,20 +51,20 @@ def roll_out(
         choices = distribution.sample()
         outcome = environment.step(agent.action_set.to_actions(choices))
         # The value a moment before the cut stands in for the value after it.
-        reward = outcome.rewards + discount * value * outcome.cut_short
+        reward = outcome.rewards + gamma * value * outcome.truncated
         rows.append((choices, distribution.log_prob(choices), reward, value, outcome.ended))
         seen.append(percepts)
     choices, log_probabilities, rewards, values, ended = map(torch.stack, zip(*rows, strict=True))
     _, last_value = agent.forward(agent.perceive(environment.observe()))
-    advantages = advantages_of(
-        rewards, torch.cat([values, last_value[None]]), ended, discount, smoothing
+    advantages = compute_gae(
+        rewards, torch.cat([values, last_value[None]]), ended, gamma, gae_lambda
     )
     columns = choices, log_probabilities, advantages, advantages + values
     percepts = tuple(map(torch.cat, zip(*seen, strict=True)))
     return Batch(percepts, *(column.flatten(0, 1) for column in columns))
 
 
-class Reinforce(Stage, frozen=True, kw_only=True):
+class PPO(Stage, frozen=True, kw_only=True):
     trains: str
     """The agent's part to train, by its attribute path."""
     in_source: bool = False
@@ -80,49 +72,51 @@ class Reinforce(Stage, frozen=True, kw_only=True):
     render_noise: bool = False
     """Vary the colours a little from frame to frame."""
     rate: Positive = 1e-3
-    cars: Count = 32
-    steps: Count = 16
+    num_envs: Count = 32
+    num_steps: Count = 16
     """Decisions by each car between updates."""
     epochs: Count = 3
-    minibatch: Count = 128
-    discount: float = 0.98
-    smoothing: float = 0.9
+    minibatch_size: Count = 128
+    gamma: float = 0.98
+    gae_lambda: float = 0.9
     """GAE's lambda."""
-    clip: float = 0.2
+    clip_range: float = 0.2
     """How far one update may move an action's probability ratio from 1."""
-    value_weight: float = 0.5
-    entropy_weight: float = 0.005
-    max_gradient_norm: float = 0.5
+    vf_coef: float = 0.5
+    ent_coef: float = 0.005
+    max_grad_norm: float = 0.5
 
     @property
     def decisions_per_update(self) -> int:
-        return self.cars * self.steps
+        return self.num_envs * self.num_steps
 
     @property
     def drives_in_target(self) -> bool:
         return not self.in_source
 
     def start(self, materials: Materials) -> Learner:
-        return PPO(self, materials)
+        return PPOLearner(self, materials)
 
 
-class PPO(Learner):
-    def __init__(self, stage: Reinforce, materials: Materials) -> None:
+class PPOLearner(Learner):
+    def __init__(self, stage: PPO, materials: Materials) -> None:
         super().__init__()
         self.stage, self.agent = stage, materials.agent
         make = materials.source if stage.in_source else materials.target
-        self.environment = make(stage.cars, stage.render_noise)
+        self.environment = make(stage.num_envs, stage.render_noise)
         self.optimise(self.agent.get_submodule(stage.trains).parameters(), stage.rate)
 
     def update(self, progress: float) -> float:
         stage = self.stage
-        batch = roll_out(self.agent, self.environment, stage.steps, stage.discount, stage.smoothing)
+        batch = collect_rollout(
+            self.agent, self.environment, stage.num_steps, stage.gamma, stage.gae_lambda
+        )
         losses = []
         for _ in range(stage.epochs):
             order = torch.randperm(len(batch.choices), device=self.agent.device)
-            for rows in order.tensor_split(max(len(order) // stage.minibatch, 1)):
+            for rows in order.tensor_split(max(len(order) // stage.minibatch_size, 1)):
                 loss = self.loss(batch.take(rows))
-                losses.append(self.descend(loss, progress, stage.max_gradient_norm))
+                losses.append(self.descend(loss, progress, stage.max_grad_norm))
         return sum(losses) / len(losses)
 
     def loss(self, batch: Batch) -> Tensor:
@@ -131,7 +125,7 @@ class PPO(Learner):
         ratio = (distribution.log_prob(batch.choices) - batch.log_probabilities).exp()
         advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
         return (
-            clipped_policy_loss(ratio, advantages, self.stage.clip)
-            + self.stage.value_weight * (values - batch.returns).square().mean()
-            - self.stage.entropy_weight * distribution.entropy().mean()
+            clipped_policy_loss(ratio, advantages, self.stage.clip_range)
+            + self.stage.vf_coef * (values - batch.returns).square().mean()
+            - self.stage.ent_coef * distribution.entropy().mean()
         )

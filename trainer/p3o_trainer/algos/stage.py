@@ -14,13 +14,13 @@ Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """Of one decision, for each car."""
 
     rewards: Tensor
     ended: Tensor
     """The episode is over, and the next images are from a new one."""
-    cut_short: Tensor
+    truncated: Tensor
     """It ended through no fault of the driver's, so what would have followed still has value."""
 
 
@@ -30,7 +30,7 @@ class Environment(Protocol):
     def observe(self) -> Tensor:
         """Images, uint8 (cars, size, size, 3)."""
 
-    def step(self, actions: Tensor) -> Outcome:
+    def step(self, actions: Tensor) -> StepResult:
         """Hold (steer, gas, brake) for one decision."""
 
 
@@ -55,7 +55,7 @@ class Materials(NamedTuple):
     source: EnvironmentMaker
     source_images: Callable[[int], Tensor]
     """About so many images of the source policy driving in its own look."""
-    other_looks: Callable[[int], list[Tensor]]
+    lusr_images: Callable[[int], list[Tensor]]
     """The same in each of the looks that LUSR's recipe names, whatever the target is."""
 
 

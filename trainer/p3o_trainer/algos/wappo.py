@@ -5,13 +5,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from p3o_trainer.algos.ppo import PPO, Batch, Reinforce
+from p3o_trainer.algos.ppo import PPO, Batch, PPOLearner
 from p3o_trainer.algos.stage import Count, Learner, Materials, Positive
 from p3o_trainer.nets.images import to_floats
 from p3o_trainer.nets.policy import convolve
 
 
-class Confuse(Reinforce, frozen=True, kw_only=True):
+class WAPPO(PPO, frozen=True, kw_only=True):
     """Its target frames are the demonstrations', whose actions and rewards it ignores."""
 
     in_source: bool = True
@@ -21,10 +21,10 @@ class Confuse(Reinforce, frozen=True, kw_only=True):
     """For each of the policy's."""
     critic_rate: Positive = 5e-4
     critic_clip: float = 0.01
-    critic_minibatch: Count = 64
+    critic_minibatch_size: Count = 64
 
     def start(self, materials: Materials) -> Learner:
-        return WAPPO(self, materials)
+        return WAPPOLearner(self, materials)
 
 
 class WassersteinCritic(nn.Module):
@@ -49,10 +49,10 @@ class WassersteinCritic(nn.Module):
             weight.data.clamp_(-self.clip, self.clip)
 
 
-class WAPPO(PPO):
-    stage: Confuse
+class WAPPOLearner(PPOLearner):
+    stage: WAPPO
 
-    def __init__(self, stage: Confuse, materials: Materials) -> None:
+    def __init__(self, stage: WAPPO, materials: Materials) -> None:
         super().__init__(stage, materials)
         agent, self.target_images = self.agent, materials.demonstrations.images
         self.convolutions = agent.get_submodule("policy.encoder.convolutions")
@@ -62,7 +62,7 @@ class WAPPO(PPO):
         self.optimisers.append(torch.optim.RMSprop(self.critic.parameters(), stage.critic_rate))
 
     def loss(self, batch: Batch) -> Tensor:
-        count = self.stage.critic_minibatch
+        count = self.stage.critic_minibatch_size
         source = self._features(batch.percepts[0][:count])
         target = self._features(
             self.target_images[torch.randint(len(self.target_images), (count,))]

@@ -37,7 +37,7 @@ class Worlds:
             target=self._target,
             source=self._source_arena,
             source_images=self._images,
-            other_looks=lambda count: [self._images(count, each) for each in _LUSR_VARIANTS],
+            lusr_images=lambda count: [self._images(count, each) for each in _LUSR_VARIANTS],
         )
 
     def score(self, tracks: int, in_source: bool) -> np.ndarray:

@@ -17,7 +17,7 @@ from p3o_teleop.spec import (
 from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.look import CAR, EVEN_KERB, ROAD, Palette
-from p3o_trainer.algos.stage import Outcome
+from p3o_trainer.algos.stage import StepResult
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.images import stack_onto, to_images
 
@@ -108,7 +108,7 @@ class Arena(Cars):
             self._seen = self.see(self._noisy_palettes() if self._render_noise else None)
         return self._seen
 
-    def step(self, actions: Tensor) -> Outcome:
+    def step(self, actions: Tensor) -> StepResult:
         state, self._seen = self.state, None
         skips, frames = state["skips"].copy(), state["frame"].sum()
         rewards = self.drive(actions, self.config.repeat)
@@ -120,13 +120,13 @@ class Arena(Cars):
         share_visited = state["visited_count"] / state["tile_count"]
         out_of_time = state["frame"] >= EPISODE_FRAMES
         ended = state["terminated"] | out_of_time | self.stalled_for(STALL_FRAMES)
-        cut_short = ended & (out_of_time | (share_visited > 0.95))
-        rewards -= MISTAKE_COST * (ended & ~cut_short)
+        truncated = ended & (out_of_time | (share_visited > 0.95))
+        rewards -= MISTAKE_COST * (ended & ~truncated)
         for car in np.flatnonzero(ended).tolist():
             self._recent.append((state["score"][car], self._track_seeds[car]))
             self._start(car)
-        columns = (REWARD_SCALE * rewards).astype(np.float32), ended, cut_short
-        return Outcome(*(torch.from_numpy(column).to(self.device) for column in columns))
+        columns = (REWARD_SCALE * rewards).astype(np.float32), ended, truncated
+        return StepResult(*(torch.from_numpy(column).to(self.device) for column in columns))
 
     def worst_tracks(self) -> tuple[int, ...]:
         return tuple(seed for _, seed in sorted(self._recent)[:5])

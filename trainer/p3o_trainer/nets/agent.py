@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.action_sets import ActionSet
 from p3o_trainer.nets.images import to_floats
-from p3o_trainer.nets.policy import Policy
+from p3o_trainer.nets.policy import ActorCritic
 
 Percepts = tuple[Tensor, ...]
 """What `Agent.perceive` made of a batch of images."""
@@ -21,7 +21,7 @@ class Agent(nn.Module):
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__()
         self.config = config
-        self.policy = Policy(config)
+        self.policy = ActorCritic(config)
 
     @property
     def action_set(self) -> ActionSet:

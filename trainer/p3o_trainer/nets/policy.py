@@ -54,7 +54,7 @@ class Encoder(nn.Module):
         return features
 
 
-class Policy(nn.Module):
+class ActorCritic(nn.Module):
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__()
         self.encoder: nn.Module = Encoder(config.size)

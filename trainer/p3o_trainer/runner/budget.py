@@ -7,7 +7,7 @@ from p3o_teleop.spec import EPISODE_FRAMES
 from p3o_trainer.algos.stage import Stage
 from p3o_trainer.config import RunConfig
 from p3o_trainer.methods import Method
-from p3o_trainer.runner.checkpoint import Position
+from p3o_trainer.runner.checkpoint import TrainState
 
 _PROBE_FRAMES = 500
 """In hand for a stage's first look at the target."""
@@ -31,21 +31,20 @@ class Budget:
                 "raise --frames"
             )
 
-    def progress(self, stage: Stage, position: Position) -> float:
+    def progress(self, stage: Stage, state: TrainState) -> float:
         """How much of a stage is over, by whichever of its limits is nearest. 1 ends it.
 
         Patience is one of them, so the learning rate falls while scores stop gaining.
         """
-        spent, before = position.spent, position.spent_before_stage
+        spent, before = state.spent, state.spent_before_stage
         next_update = stage.decisions_per_update * self._repeat * stage.drives_in_target
         last_frame = self.frames - self._frames_in_hand - next_update
-        last_second = position.seconds_renewed_at + self.seconds - self._seconds_in_hand
+        last_second = state.seconds_renewed_at + self.seconds - self._seconds_in_hand
         if spent.frames > last_frame or spent.seconds > last_second:
             return 1.0
         return max(
-            position.updates / max(stage.updates, 1),
-            (position.scores - position.last_gain)
-            / max(stage.patience or math.inf, position.scores / 2),
+            state.updates / max(stage.updates, 1),
+            (state.scores - state.last_gain) / max(stage.patience or math.inf, state.scores / 2),
             (spent.frames - before.frames) / (last_frame + next_update + 1 - before.frames),
             (spent.seconds - before.seconds) / (last_second + 1e-9 - before.seconds),
         )

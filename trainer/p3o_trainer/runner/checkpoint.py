@@ -19,11 +19,11 @@ class Spent(Struct):
     frames: int = 0
 
 
-class Position(Struct):
+class TrainState(Struct):
     """How far a run has come."""
 
     spent: Spent = msgspec.field(default_factory=Spent)
-    lessons: int = 0
+    snapshots: int = msgspec.field(default=0, name="lessons")
     """How many of the run's lessons it has taken up."""
     stage: int = -1
     """Counts the method's stages from 0. Before them, the agent is scored as it starts."""
@@ -38,22 +38,24 @@ class Position(Struct):
     """Which of this stage's scores last gained."""
 
 
-def save_checkpoint(path: Path, position: Position, agent: Agent, learner: Learner | None) -> None:
+def save_checkpoint(
+    path: Path, train_state: TrainState, agent: Agent, learner: Learner | None
+) -> None:
     tensors = _named("agent", agent.state_dict())
     if learner:
         tensors |= _named("extras", learner.extras.state_dict())
         for number, optimiser in enumerate(learner.optimisers):
             for weight, state in optimiser.state_dict()["state"].items():
                 tensors |= _named(f"optimiser{number}.{weight}", state)
-    write_atomically(path, pack(tensors, position))
+    write_atomically(path, pack(tensors, train_state))
 
 
-def load_checkpoint(path: Path, agent: Agent) -> tuple[Position, Tensors]:
+def load_checkpoint(path: Path, agent: Agent) -> tuple[TrainState, Tensors]:
     """Restores the agent. The tensors are for `restore`."""
     try:
         tensors, header = unpack(path.read_bytes())
         agent.load_state_dict(_part("agent", tensors))
-        return msgspec.json.decode(header, type=Position), tensors
+        return msgspec.json.decode(header, type=TrainState), tensors
     except (SafetensorError, msgspec.DecodeError, KeyError, RuntimeError):
         raise BadInputError(f"{path} is damaged; start a new run with another --out") from None
 

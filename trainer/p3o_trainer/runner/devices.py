@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
-from p3o_trainer.algos.ppo import Reinforce
+from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.config import Device, PolicyConfig, RunConfig
 from p3o_trainer.methods import Method
 from p3o_trainer.nets.agent import Agent
@@ -30,8 +30,12 @@ def suited_to(device: torch.device, method: Method, config: RunConfig) -> Method
     if device.type == "cpu" or config.frames or config.settings:
         return method
     stages = (
-        replace(each, cars=_GPU_WIDTH * each.cars, minibatch=_GPU_WIDTH * each.minibatch)
-        if isinstance(each, Reinforce)
+        replace(
+            each,
+            num_envs=_GPU_WIDTH * each.num_envs,
+            minibatch_size=_GPU_WIDTH * each.minibatch_size,
+        )
+        if isinstance(each, PPO)
         else each
         for each in method.stages
     )

@@ -16,7 +16,7 @@ from p3o_teleop.utils.files import write_atomically
 from p3o_teleop.variants import Variant
 from p3o_trainer.algos.stage import Learner, Stage
 from p3o_trainer.config import RunConfig
-from p3o_trainer.data import NO_DEMONSTRATIONS, LessonReader, select
+from p3o_trainer.data import NO_DEMONSTRATIONS, DemonstrationLoader, select
 from p3o_trainer.envs.materials import Worlds
 from p3o_trainer.evaluation.statistics import Scores, summarise
 from p3o_trainer.methods import method_of
@@ -26,7 +26,7 @@ from p3o_trainer.runner.budget import Budget
 from p3o_trainer.runner.creation import create_run
 from p3o_trainer.runner.devices import choose_device, suited_to
 from p3o_trainer.runner.logger import Board
-from p3o_trainer.runs import Lesson, Run
+from p3o_trainer.runs import Run, Snapshot
 
 SLICE_SECONDS = 0.6
 CHECKPOINT_SECONDS = 5.0
@@ -47,15 +47,15 @@ class Runner:
         self.best_score = best.score
         self.agent.to(device)
         self._restored: Tensors
-        self.position, self._restored = checkpoint.load_checkpoint(run.checkpoint, self.agent)
+        self.state, self._restored = checkpoint.load_checkpoint(run.checkpoint, self.agent)
         for logged in run.metrics(-1):  # what was spent after the checkpoint stays spent
-            spent = self.position.spent
+            spent = self.state.spent
             spent.seconds = max(spent.seconds, logged.seconds)
             spent.frames = max(spent.frames, logged.target_frames)
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
         source = load_agent(run.source, run.config.source_code)
-        self._worlds = Worlds(self.agent, run.variant, source, self.position.spent)
-        self._reader = LessonReader(self.agent.config, device)
+        self._worlds = Worlds(self.agent, run.variant, source, self.state.spent)
+        self._reader = DemonstrationLoader(self.agent.config, device)
         self._demonstrations = NO_DEMONSTRATIONS
         self._learner: Learner | None = None
         self._board = Board(run.path / "tensorboard")
@@ -72,46 +72,48 @@ class Runner:
         return cls(Run.open(path))
 
     @property
+    def position(self) -> checkpoint.TrainState:
+        return self.state
+
+    @property
     def done(self) -> bool:
         """There is nothing to do until it is taught more."""
         untaught = self.method.needs_demonstrations and not len(self._demonstrations.images)
-        return untaught or self.position.stage == len(self.method.stages)
+        return untaught or self.state.stage == len(self.method.stages)
 
     @property
     def stage(self) -> str:
-        stages = self.method.stages[: self.position.stage + 1]
+        stages = self.method.stages[: self.state.stage + 1]
         return stages[-1].name if stages else "source"
 
     @property
     def progress(self) -> float:
         """Of the present stage."""
-        if self.done or self.position.stage < 0:
+        if self.done or self.state.stage < 0:
             return float(self.done)
-        return self.budget.progress(self.method.stages[self.position.stage], self.position)
+        return self.budget.progress(self.method.stages[self.state.stage], self.state)
 
     def set_demonstrations(self, episodes: Iterable[Episode]) -> None:
         """Learn from just these. If they are new, the stages start again from the best policy."""
         if not self.method.needs_demonstrations:
             return
         self._clock = time.perf_counter()
-        run, position = self.run, self.position
+        run, state = self.run, self.state
         chosen, self._demonstrations = self._reader.read(select(episodes, run.config.only))
         if not chosen:
             return
-        used, lessons = tuple(each.used for each in chosen), run.record.lessons
-        if not lessons or set(used) != set(lessons[-1].episodes):
+        used, snapshots = tuple(each.used for each in chosen), run.record.snapshots
+        if not snapshots or set(used) != set(snapshots[-1].episodes):
             self.budget.require_room(sum(each.frames for each in chosen))
-            lessons = (*lessons, Lesson(run.metric_count, used))
-            run.write(replace(run.record, lessons=lessons))
-        if position.lessons < len(lessons):
-            seen = {old.episode for past in lessons[: position.lessons] for old in past.episodes}
-            position.spent.frames += sum(
-                each.frames for each in chosen if each.episode.id not in seen
-            )
-            position.lessons = len(lessons)
-            if position.stage == len(self.method.stages):
-                position.seconds_renewed_at = position.spent_before_stage.seconds
-            if position.stage >= 0:
+            snapshots = (*snapshots, Snapshot(run.metric_count, used))
+            run.write(replace(run.record, snapshots=snapshots))
+        if state.snapshots < len(snapshots):
+            seen = {old.episode for past in snapshots[: state.snapshots] for old in past.episodes}
+            state.spent.frames += sum(each.frames for each in chosen if each.episode.id not in seen)
+            state.snapshots = len(snapshots)
+            if state.stage == len(self.method.stages):
+                state.seconds_renewed_at = state.spent_before_stage.seconds
+            if state.stage >= 0:
                 self._enter(0)
         self._tick()
         self._require_success()
@@ -121,11 +123,11 @@ class Runner:
         if self.done:
             return
         self._clock = time.perf_counter()
-        if self.position.stage < 0:
+        if self.state.stage < 0:
             self._log(scores=self._score())
             self._enter(0)
         else:
-            self._train(self.method.stages[self.position.stage])
+            self._train(self.method.stages[self.state.stage])
         if self.done or time.perf_counter() - self._saved_at > CHECKPOINT_SECONDS:
             self.save()
         self._tick()
@@ -133,10 +135,8 @@ class Runner:
 
     def save(self) -> None:
         # Until a resumed stage starts, only the old checkpoint has its optimiser.
-        if self.agent.is_finite() and not (self._restored and self.position.updates):
-            checkpoint.save_checkpoint(
-                self.run.checkpoint, self.position, self.agent, self._learner
-            )
+        if self.agent.is_finite() and not (self._restored and self.state.updates):
+            checkpoint.save_checkpoint(self.run.checkpoint, self.state, self.agent, self._learner)
         self._saved_at = time.perf_counter()
 
     def close(self) -> None:
@@ -147,9 +147,9 @@ class Runner:
             self._lock.release()
 
     def _train(self, stage: Stage) -> None:
-        position, started, losses = self.position, time.perf_counter(), []
-        if not position.updates and (self.best_score or 0) >= stage.needed_below:
-            self._enter(position.stage + 1)
+        state, started, losses = self.state, time.perf_counter(), []
+        if not state.updates and (self.best_score or 0) >= stage.needed_below:
+            self._enter(state.stage + 1)
             return
         is_due = False
         while self.progress < 1 and not is_due and time.perf_counter() - started < SLICE_SECONDS:
@@ -157,38 +157,38 @@ class Runner:
             self._tick()
             losses.append(learner.update(min(self.progress, 1)))
             self.budget.update_seconds = self._tick()
-            position.updates += 1
+            state.updates += 1
             if not (math.isfinite(losses[-1]) and self.agent.is_finite()):
                 raise P3OError(
-                    f"{stage.name} reached NaN at update {position.updates}, perhaps from too high "
+                    f"{stage.name} reached NaN at update {state.updates}, perhaps from too high "
                     f"a rate; the best policy so far is kept in {self.run.path}"
                 )
-            is_due = self.budget.is_score_due(stage, position.updates)
+            is_due = self.budget.is_score_due(stage, state.updates)
         is_over = self.progress >= 1
-        if losses or (is_over and position.updates > position.updates_scored):
+        if losses or (is_over and state.updates > state.updates_scored):
             rate = len(losses) * stage.decisions_per_update / (time.perf_counter() - started)
             snapshot = encode_policy(self.agent, self.run.variant)
             write_atomically(self.run.latest, snapshot, durable=False)
             scores = self._score() if is_due or is_over else None
             self._log(scores, sum(losses) / len(losses) if losses else None, rate)
         if is_over or (is_due and self.progress >= 1):
-            self._enter(position.stage + 1)
+            self._enter(state.stage + 1)
 
     def _start(self, stage: Stage) -> Learner:
-        position = self.position
-        seed = [self.run.config.seed, position.lessons, position.stage, position.updates]
+        state = self.state
+        seed = [self.run.config.seed, state.snapshots, state.stage, state.updates]
         self.agent.requires_grad_(False)
         self._learner = stage.start(self._worlds.materials(self._demonstrations, seed))
-        if position.updates:
+        if state.updates:
             checkpoint.restore(self.agent, self._learner, self._restored)
         self._restored = {}
         return self._learner
 
     def _enter(self, stage: int) -> None:
         """Each stage starts from the best policy so far."""
-        position = self.position
-        position.stage, position.spent_before_stage = stage, replace(position.spent)
-        position.updates = position.updates_scored = position.scores = position.last_gain = 0
+        state = self.state
+        state.stage, state.spent_before_stage = stage, replace(state.spent)
+        state.updates = state.updates_scored = state.scores = state.last_gain = 0
         self._learner, self._restored = None, {}
         best = self.run.best.read_bytes()
         self.agent.load_state_dict(unpack(best)[0])
@@ -196,13 +196,13 @@ class Runner:
 
     def _score(self) -> Scores:
         self._tick()
-        position = self.position
+        state = self.state
         scores = summarise(self._worlds.score(self.budget.tracks, self.method.scores_in_source))
         self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._tick())
-        position.scores, position.updates_scored = position.scores + 1, position.updates
+        state.scores, state.updates_scored = state.scores + 1, state.updates
         gain = math.inf if self.best_score is None else scores.mean - self.best_score
         if gain >= LEAST_GAIN:
-            position.last_gain = position.scores
+            state.last_gain = state.scores
         if gain > 0 or self.method.scores_in_source:
             self.best_score = scores.mean
             write_atomically(
@@ -214,8 +214,8 @@ class Runner:
         metric = Metric(
             index=self.run.metric_count,
             stage=self.stage,
-            seconds=round(self.position.spent.seconds, 2),
-            target_frames=self.position.spent.frames,
+            seconds=round(self.state.spent.seconds, 2),
+            target_frames=self.state.spent.frames,
             decisions_per_second=round(rate, 1),
             loss=loss,
             score=scores.mean if scores else None,
@@ -229,7 +229,7 @@ class Runner:
     def _tick(self) -> float:
         """Charge the run with the time since the last tick, and return that time."""
         last, self._clock = self._clock, time.perf_counter()
-        self.position.spent.seconds += self._clock - last
+        self.state.spent.seconds += self._clock - last
         return self._clock - last
 
     def _require_success(self) -> None:
