@@ -1,10 +1,13 @@
 """File locations, crash-safe writes, and reading the TOML files that users type."""
 
 import os
+import sys
+import tempfile
 import time
 import tomllib
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +18,55 @@ DATA_HOME = Path("p3o-data")
 RUNS = "runs"
 """The folder of a trainer's workspace that holds its runs."""
 RUN_RECORD = "run.json"
-"""The file by which a run's folder is known."""
+"""The file that marks a folder as a run."""
+
+_DRAFT_PREFIX = ".draft-"
 
 PathLike = str | os.PathLike[str]
 
 
 def user_path(path: PathLike) -> Path:
-    """With `~` expanded, which Windows' shells, `--out=~/x` and Python all leave to the program."""
+    """Expand `~`, which Windows shells, `--out=~/x` and Python all leave to the program."""
     # Unlike pathlib's, this leaves a name such as "~draft" as it is.
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def settings_folder() -> Path:
-    """Where this user's keys and controllers' files are."""
+    """Return the folder that holds this user's keys and controller profiles."""
     return user_path(os.environ.get("P3O_HOME") or "~/.p3o")
 
 
 def require_unused(path: Path) -> None:
-    """Refuse a file, or a folder with anything in it."""
-    if path.is_symlink() or (path.exists() and (path.is_file() or any(path.iterdir()))):
+    """Refuse a file, or a folder that holds anything but drafts."""
+    used = path.is_dir() and any(not each.name.startswith(_DRAFT_PREFIX) for each in path.iterdir())
+    if used or path.is_symlink() or path.is_file():
         raise BadInputError(f"{path} exists already, and is never overwritten; choose another name")
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[Path]:
+    """Yield a draft path to create as a folder or file, and rename it to `path` on success.
+
+    `path` must be missing or an empty folder. If the block raises, for example on a full disk,
+    nothing is left behind. The draft has the same name as `path`.
+    """
+    require_unused(path)
+    path = path.resolve()
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=nearest) as scratch:
+        draft = Path(scratch, path.name)
+        yield draft
+        require_unused(path)
+        if not path.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            rename(draft, path)
+        elif draft.is_dir():
+            # An existing folder is filled, since it may be a mount point or the working directory.
+            for entry in draft.iterdir():
+                rename(entry, path / entry.name)
+        else:
+            raise BadInputError(f"{path} is a folder; give the name of a file")
+    sync_folder(path if path == nearest else path.parent)
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -48,7 +80,7 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
             file.write(data)
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
+                fsync(file.fileno())
         rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
@@ -68,12 +100,23 @@ def rename(old: Path, new: Path) -> None:
     old.replace(new)
 
 
+def fsync(descriptor: int) -> None:
+    """Wait until the disk has a file's data. On macOS, `os.fsync` stops at the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # Network file systems may not support it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Wait until the disk has the folder's list of names. Windows has no such call."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            fsync(descriptor)
         finally:
             os.close(descriptor)
 
