@@ -17,12 +17,12 @@ from benchmarks.faults.rig import BRIEF, VARIANT, Trainer, lap, wait_for
 from p3o_datasets import EPISODE_BYTES_LIMIT, FRAME_LIMIT, create_store, episode_to_bytes
 from p3o_recorder.link import open_link
 from p3o_recorder.link.channel import KeyRefusedError, RefusedError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import KeyPair, digest, own_keys
 from p3o_teleop.protocol.messages import State
 
-LONG = {"messages": 10_000, "strangers": 200, "oversized": 100}
-SHORT = {"messages": 400, "strangers": 4, "oversized": 4}
+LONG = {"malformed_count": 10_000, "strangers": 200, "oversized": 100}
+SHORT = {"malformed_count": 400, "strangers": 4, "oversized": 4}
 HEADROOM_BYTES = 256 * 2**20
 JOB = "garbage"
 
@@ -40,7 +40,11 @@ class RawClient:
     def ask(self, *frames):
         self.socket.send_multipart(frames)
         while (
-            type(reply := wire.contents(wire.unseal(self.socket.recv()), wire.Reply)).__name__
+            type(
+                reply := messages.decode_body(
+                    messages.decode_envelope(self.socket.recv()), messages.Reply
+                )
+            ).__name__
             == "Preview"
         ):
             pass
@@ -51,7 +55,7 @@ class RawClient:
 
 
 def whole(data, labels_of=None):
-    return wire.Upload(JOB, digest(data), len(data), 0, data, labels_of)
+    return messages.Upload(JOB, digest(data), len(data), 0, data, labels_of)
 
 
 def malformed(random):
@@ -59,8 +63,17 @@ def malformed(random):
     episode = lap(30)
     parcel, labels = episode_to_bytes(episode), msgpack.encode(episode.labels.with_tag("bad"))
     requests = (
-        *(wire.Watch(JOB), wire.Fetch(JOB), wire.Check(JOB), wire.Pause(JOB, paused=True)),
-        *(wire.Open(JOB, VARIANT, BRIEF), wire.Restart(JOB, "run"), wire.Pair(bytes(32), "name")),
+        *(
+            messages.Watch(JOB),
+            messages.Fetch(JOB),
+            messages.Check(JOB),
+            messages.Pause(JOB, paused=True),
+        ),
+        *(
+            messages.Open(JOB, VARIANT, BRIEF),
+            messages.Restart(JOB, "run"),
+            messages.Pair(bytes(32), "name"),
+        ),
         whole(labels, episode.id),
     )
 
@@ -70,11 +83,14 @@ def malformed(random):
         return msgpack.encode(spoil_tree(msgpack.decode(data), random))
 
     kinds = {
-        lambda: [spoil(wire.seal(1, random.choice(requests)))]: 12,
-        lambda: [wire.seal(1, whole(spoil(parcel)[: wire.PIECE_BYTES]))]: 4,
-        lambda: [wire.seal(1, whole(spoil(labels), episode.id))]: 1,
+        lambda: [spoil(messages.encode_envelope(1, random.choice(requests)))]: 12,
+        lambda: [messages.encode_envelope(1, whole(spoil(parcel)[: messages.PIECE_BYTES]))]: 4,
+        lambda: [messages.encode_envelope(1, whole(spoil(labels), episode.id))]: 1,
         lambda: [random.randbytes(random.choice([0, 1, 50, 5000]))]: 1,
-        lambda: [wire.seal(1, random.choice(requests)), *[b"more"] * random.randrange(1, 50)]: 1,
+        lambda: [
+            messages.encode_envelope(1, random.choice(requests)),
+            *[b"more"] * random.randrange(1, 50),
+        ]: 1,
         lambda: [b"\x81\xa4body" + random.choice([b"\x91" * 10**5, b"\xdd\xff\xff\xff\xff"])]: 1,
     }
     while True:
@@ -86,8 +102,8 @@ def send_oversized(trainer, count):
     too_long = msgpack.decode(episode_to_bytes(lap(30)))
     too_long["info"]["frames"] = FRAME_LIMIT + 1
     requests = [
-        wire.Upload(JOB, "huge", EPISODE_BYTES_LIMIT + 1, 0, b"x"),
-        wire.Upload(JOB, "wide", 2**30, 0, bytes(wire.PIECE_BYTES + 1)),
+        messages.Upload(JOB, "huge", EPISODE_BYTES_LIMIT + 1, 0, b"x"),
+        messages.Upload(JOB, "wide", 2**30, 0, bytes(messages.PIECE_BYTES + 1)),
         whole(msgpack.encode(too_long)),
     ]
     slowest = 0.0
@@ -95,11 +111,11 @@ def send_oversized(trainer, count):
         with closing(RawClient(trainer)) as client:
             started = time.monotonic()
             if index % 4 < len(requests):
-                reply = client.ask(wire.seal(1, requests[index % 4]))
-                assert isinstance(reply, wire.Refusal), reply
+                reply = client.ask(messages.encode_envelope(1, requests[index % 4]))
+                assert isinstance(reply, messages.Refusal), reply
             else:
                 with client.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
-                    client.socket.send(bytes(8 * wire.REQUEST_BYTES_LIMIT))
+                    client.socket.send(bytes(8 * messages.REQUEST_BYTES_LIMIT))
                     assert monitor.poll(60_000), "an oversized frame was let in"
                     client.socket.disable_monitor()
             slowest = max(slowest, time.monotonic() - started)
@@ -109,7 +125,7 @@ def send_oversized(trainer, count):
 def turned_away(trainer):
     with closing(trainer.channel(KeyPair.new())) as channel:
         try:
-            channel.ask(wire.Watch(None), wire.Update)
+            channel.ask(messages.Watch(None), messages.Update)
         except KeyRefusedError:
             return True
         except RefusedError:
@@ -117,7 +133,7 @@ def turned_away(trainer):
     return False
 
 
-def run(folder, seed, messages, strangers, oversized):
+def run(folder, seed, malformed_count, strangers, oversized):
     store = create_store(folder / "store")
     with Trainer(folder / "trainer") as trainer, open_link(trainer.address) as link:
         link.teach(store.path, VARIANT, BRIEF)
@@ -131,17 +147,17 @@ def run(folder, seed, messages, strangers, oversized):
         with closing(RawClient(trainer)) as client:
             supply = malformed(random.Random(seed))
             # A spoilt message can still be a valid one. Those are sent too, and not counted.
-            while replies["Refusal"] < messages:
+            while replies["Refusal"] < malformed_count:
                 if replies.total() % 100 == 0:
-                    client.ask(wire.seal(1, wire.Open(JOB, VARIANT, BRIEF)))
-                    client.ask(wire.seal(1, wire.Pause(JOB, paused=True)))
+                    client.ask(messages.encode_envelope(1, messages.Open(JOB, VARIANT, BRIEF)))
+                    client.ask(messages.encode_envelope(1, messages.Pause(JOB, paused=True)))
                 if replies.total() % 1000 == 200:
                     store.add(lap())
                 replies[type(client.ask(*next(supply))).__name__] += 1
                 states.add(link.status.state)
-            client.ask(wire.seal(1, wire.Open(JOB, VARIANT, BRIEF)))
+            client.ask(messages.encode_envelope(1, messages.Open(JOB, VARIANT, BRIEF)))
             slowest = send_oversized(trainer, oversized)
-            client.ask(wire.seal(1, wire.Pause(JOB, paused=True)))
+            client.ask(messages.encode_envelope(1, messages.Pause(JOB, paused=True)))
         assert all(turned_away(trainer) for _ in range(strangers))
         previews_a_second = (link.previews - previews) / (time.monotonic() - started)
 

@@ -57,7 +57,7 @@ class Trial:
         self.edits = saved
 
     def kill_trainer(self):
-        """Mostly while it trains. Half the time its children are left to notice by themselves."""
+        """Mostly while it trains. Half the time its children are left to file by themselves."""
         if not self.figures["trainer kills"] or self.random.random() < 0.7:
             points = self._curve()
             wait_for(

@@ -27,28 +27,28 @@ def run(folder, seed, clients, watchers, rounds, round_seconds, frames):
     stores = [create_store(folder / f"store-{index}") for index in range(clients)]
     with Trainer(folder / "trainer") as trainer, ExitStack() as links:
         senders = [links.enter_context(open_link(trainer.address)) for _ in stores]
-        audience = [links.enter_context(open_watch(trainer.address)) for _ in range(watchers)]
+        watching = [links.enter_context(open_watch(trainer.address)) for _ in range(watchers)]
         for link, store in zip(senders, stores, strict=True):
             link.teach(store.path, VARIANT, plan)
-        wait_for(lambda: all(link.previews for link in audience), "previews")
+        wait_for(lambda: all(link.previews for link in watching), "previews")
 
-        samples, states, previews, started = [], set(), audience[0].previews, time.monotonic()
+        samples, states, previews, started = [], set(), watching[0].previews, time.monotonic()
         for number in range(1, rounds + 1):
             for store in stores:
                 store.add(lap(frames))
                 store.edit_labels(store[0].id, lambda old, tag=f"{number}": old.with_tag(tag))
             senders[number % clients].restart()
-            audience.pop().close()
-            audience.append(links.enter_context(open_watch(trainer.address)))
+            watching.pop().close()
+            watching.append(links.enter_context(open_watch(trainer.address)))
             peaks = megabytes(trainer)
             while time.monotonic() < started + number * round_seconds:
                 time.sleep(0.5)
-                states |= {link.status.state for link in senders + audience}
+                states |= {link.status.state for link in senders + watching}
                 peaks = {
                     name: max(peaks.get(name, 0), mb) for name, mb in megabytes(trainer).items()
                 }
             samples.append(peaks)
-        previews_a_second = (audience[0].previews - previews) / (time.monotonic() - started)
+        previews_a_second = (watching[0].previews - previews) / (time.monotonic() - started)
 
         for link in senders:
             link.sync_now()

@@ -11,20 +11,19 @@ from filelock import FileLock
 from zmq.utils import z85
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol.messages import KEY_BYTES
 from p3o_teleop.utils.files import settings_folder, write_atomically
 
-KEY_BYTES = 32
 PAIRING_VARIABLE = "P3O_PAIR"
 
 
 def keys_folder() -> Path:
-    """Private to this user."""
+    """Return the folder of keys, which only this user can read."""
     return settings_folder() / "keys"
 
 
 def digest(*parts: bytes) -> str:
-    """A name for these bytes that is safe in a path or a log, whoever sent them."""
+    """Hash bytes into a short name that is safe in a path or a log."""
     return hashlib.sha256(b"".join(hashlib.sha256(p).digest() for p in parts)).hexdigest()[:24]
 
 
@@ -45,12 +44,12 @@ class KeyPair(NamedTuple):
 
 
 class Invitation(NamedTuple):
-    """What a pairing code holds."""
+    """The contents of a pairing code."""
 
     trainer: bytes
     """The trainer's public key."""
     guest: KeyPair
-    """Good for one thing, once: putting a client's own key on the allow-list."""
+    """A single-use key that can only add a client's own key to the allow-list."""
 
     @property
     def code(self) -> str:
@@ -73,7 +72,7 @@ class Invitation(NamedTuple):
 
 
 def own_keys() -> KeyPair:
-    """This user's key pair, made on first use."""
+    """Return this user's key pair, and create it on first use."""
     path = keys_folder() / "secret.key"
     if not path.exists():
         keys_folder().mkdir(0o700, parents=True, exist_ok=True)
@@ -83,18 +82,18 @@ def own_keys() -> KeyPair:
     return KeyPair.of(read_key(path))
 
 
-def trainer_key(address: Address) -> bytes:
-    """The key of the trainer that was paired with at this address, or else this user's own."""
+def trainer_key(address: str) -> bytes:
+    """Return the key of the trainer paired at this address, or else this user's own."""
     path = _trainer_file(address)
     return read_key(path) if path.exists() else own_keys().public
 
 
-def remember_trainer(address: Address, key: bytes) -> None:
+def remember_trainer(address: str, key: bytes) -> None:
     write_key(_trainer_file(address), key, f"The trainer at {address}.")
 
 
-def _trainer_file(address: Address) -> Path:
-    return keys_folder() / "trainers" / f"{digest(str(address).encode())}.key"
+def _trainer_file(address: str) -> Path:
+    return keys_folder() / "trainers" / f"{digest(address.encode())}.key"
 
 
 def write_key(path: Path, key: bytes, note: str) -> None:

@@ -1,14 +1,30 @@
-"""The messages that windows, the trainer service and their child processes exchange."""
+"""Every message that windows, the trainer service and their child processes exchange.
+
+Each network request is safe to repeat, so a client that gets no reply sends it again.
+"""
 
 from enum import StrEnum
 from math import isqrt
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct, msgpack
 
-from p3o_teleop.errors import BadInputError, suggest
+from p3o_teleop.errors import BadInputError, P3OError, suggest
 from p3o_teleop.spec import Pixels, Pose
+from p3o_teleop.variants import Variant
+
+VERSION = 1
+KEY_BYTES = 32
+
+REQUEST_BYTES_LIMIT = 2 * 2**20
+REPLY_BYTES_LIMIT = 64 * 2**20
+PIECE_BYTES = 2**18
+METRICS_PER_REPLY = 2_000
+
+PUSHED = 0
+"""The envelope number of a message that is not a reply, such as a preview."""
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
@@ -26,9 +42,9 @@ def require_method(name: str) -> None:
 
 class Metric(Struct, frozen=True, kw_only=True, omit_defaults=True):
     index: int
-    """Counts from 0 without gaps, so a watcher can ask for what it has missed."""
+    """The position in the log. There are no gaps, so a watcher can ask for what it missed."""
     stage: str
-    """For people to read: "source", "step 1", "step 2", "pre-train"."""
+    """The stage's display name, such as "source", "step 1" or "pre-train"."""
     seconds: float
     target_frames: int
     decisions_per_second: float = 0.0
@@ -50,11 +66,11 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Message(Struct, frozen=True, forbid_unknown_fields=True, tag=True):
-    """Each subclass travels under its own name."""
+    """The base class of all messages. Each is tagged with the name of its class."""
 
 
 class Plan(Message, frozen=True):
-    """How to train. A job has a run for each plan that it was given."""
+    """The training options. A job keeps a separate run for each plan."""
 
     method: Name | None = None
     """None keeps the job's method, which at first is the trainer's default."""
@@ -65,7 +81,7 @@ class Plan(Message, frozen=True):
 
 
 class State(StrEnum):
-    """The values are for people to read."""
+    """The state of a job. Windows display these values."""
 
     STARTING = "starting"
     WAITING = "waiting for a lap"
@@ -77,13 +93,13 @@ class State(StrEnum):
     GONE = "gone"
     FAILED = "failed"
     REFUSED = "refused"
-    """A wrong key or version."""
+    """The trainer rejected a key, a protocol version or a method."""
 
 
 class Status(Message, frozen=True):
     state: State = State.STARTING
     detail: str = ""
-    """One line: why, and the mend where there is one."""
+    """One line with the cause of this state, and the fix if there is one."""
     stage: str = ""
     method: str = ""
     methods: tuple[str, ...] = ()
@@ -92,11 +108,11 @@ class Status(Message, frozen=True):
     episodes: int = 0
     """How many of the job's episodes the trainer holds, without the deleted ones."""
     lap_score: float | None = None
-    """What the latest of them scored, on Gymnasium's engine."""
+    """The score of the latest episode, on Gymnasium's engine."""
 
 
-class Sight(Message, frozen=True):
-    """What a policy made of the frame at its last decision."""
+class Decision(Message, frozen=True):
+    """The action probabilities and the prompted frame of a policy's latest decision."""
 
     probabilities: dict[str, float] = {}
     rgb: bytes = b""
@@ -112,6 +128,9 @@ class Sight(Message, frozen=True):
         return np.frombuffer(self.rgb, np.uint8).reshape(side, side, 3) if side else None
 
 
+Sight = Decision
+
+
 class Preview(Message, frozen=True):
     """One frame of the agent and the unprompted source on one track, on the fast engine."""
 
@@ -121,13 +140,132 @@ class Preview(Message, frozen=True):
     agent: Pose
     source: Pose
     ghost: Pose | None
-    """Where the latest lap was at this frame, when this is its track."""
-    sight: Sight
-    """Most of a preview's bytes. Between decisions it travels empty, and the link fills it in."""
+    """The pose in the latest episode at this frame, if this is that episode's track."""
+    decision: Decision
+    """It is sent empty between decisions to save bandwidth, and the link fills it in."""
+
+    @property
+    def sight(self) -> Decision:
+        return self.decision
+
+
+# Requests from a window to a trainer.
+
+
+class Pair(Message, frozen=True):
+    """Put this key on the allow-list. Only the holder of an invitation may ask."""
+
+    key: Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+    machine: Name
+
+
+class Watch(Message, frozen=True):
+    """Request an Update, and about one second of previews."""
+
+    job: Name | None
+    """None follows whichever job the trainer is on."""
+    run: Annotated[str, Meta(max_length=4096)] = ""
+    """The run that `since` counts in. It is only ever compared."""
+    since: Count = 0
+
+
+class Fetch(Message, frozen=True):
+    """Request the Weights of the job's best policy."""
+
+    job: Name | None
+
+
+class Open(Message, frozen=True):
+    """Create or reopen a job, and train it with this plan."""
+
+    job: Name
+    variant: Variant
+    plan: Plan
+
+
+class Check(Message, frozen=True):
+    """Request the job's Manifest. The reply is Closed if the job must be opened first."""
+
+    job: Name
+
+
+class Upload(Message, frozen=True):
+    """A piece of a packed episode, or of an episode's labels."""
+
+    job: Name
+    digest: Name
+    """The digest of the whole upload, so that pieces of different uploads are never joined."""
+    size: Count
+    offset: Count
+    data: Annotated[bytes, Meta(max_length=PIECE_BYTES)]
+    labels_of: Name | None = None
+    """The episode, if these are labels. They count only if their revision is newer."""
+
+
+class Pause(Message, frozen=True):
+    job: Name
+    paused: bool
+
+
+class Restart(Message, frozen=True):
+    job: Name
+    run: Annotated[str, Meta(max_length=4096)]
+    """The run to replace. If it is no longer the current run, the request has no effect."""
+
+
+JobRequest = Watch | Fetch | Open | Check | Upload | Pause | Restart
+Request = Pair | JobRequest
+
+
+# The trainer's replies.
+
+
+class Update(Message, frozen=True):
+    status: Status
+    variant: Variant | None = None
+    """Sent when the run is not the one that was asked about. The metrics then count from 0."""
+    metrics: tuple[Metric, ...] = ()
+    best: str = ""
+    """A version that changes whenever the best weights do."""
+
+
+class Weights(Message, frozen=True):
+    policy: bytes
+    """A whole safetensors file."""
+
+
+class Manifest(Message, frozen=True):
+    revisions: dict[str, int]
+    """The labels' revision for each episode that is safely on the trainer's disk."""
+
+
+class Received(Message, frozen=True):
+    offset: Count
+    """The offset of the next piece. It equals the size only when the upload is safely on disk."""
+
+
+class Done(Message, frozen=True):
+    pass
+
+
+class Closed(Message, frozen=True):
+    """The trainer has not opened this job since it started."""
+
+
+class Refusal(Message, frozen=True):
+    reason: str
+    lasting: bool = True
+    """False if the same request may succeed later."""
+
+
+Reply = Update | Weights | Manifest | Received | Done | Closed | Refusal | Preview
+
+
+# Messages between a process and its children, which travel over pipes.
 
 
 class Listening(Message, frozen=True):
-    """An embedded trainer's first words."""
+    """An embedded trainer tells its parent which port it listens on."""
 
     port: int
 
@@ -140,14 +278,90 @@ class Frame(Message, frozen=True):
     number: int
     rgb: bytes
     first: bool
-    """It opens an episode, or follows frames that the pilot did not see."""
+    """Whether the policy must be reset before this frame."""
 
 
-class Answer(Message, frozen=True):
+class Action(Message, frozen=True):
     number: int
     action: tuple[float, float, float]
-    sight: Sight
+    decision: Decision
 
 
 class Loaded(Message, frozen=True):
-    """The pilot holds weights, and answers from now on."""
+    """The inference worker has loaded a policy, and answers frames from now on."""
+
+
+class TrainRequest(Message, frozen=True):
+    """Tells the worker what to train. It replaces all earlier requests."""
+
+    run: str
+    store: str
+    variant: Variant
+    plan: Plan
+    data_version: str
+    """It changes when the run, an episode or a label does."""
+    train: bool
+    """If false, the worker opens the run but does not train it."""
+    device: Device
+
+
+class WorkerReady(Message, frozen=True):
+    """The worker has imported and compiled all that it needs."""
+
+
+class TrainResult(Message, frozen=True):
+    """The worker has finished one short step of a TrainRequest."""
+
+    data_version: str
+    stage: str = ""
+    done: bool = False
+    failure: str = ""
+
+
+class PreviewRequest(Message, frozen=True):
+    """Tells the preview process what to drive. With no run, it idles."""
+
+    run: str = ""
+    latest: bool = False
+    """Whether to drive the weights in training instead of the best ones."""
+    store: str = ""
+    lap: str = ""
+    """The id of the episode in that store whose track to use, and to show as a ghost."""
+
+
+class Envelope(Struct, frozen=True):
+    """The wrapper of a network message. It never changes, so a version mismatch can be reported."""
+
+    version: int
+    number: Count
+    """A reply carries the number of its request."""
+    body: Raw
+
+
+class MalformedError(P3OError):
+    """These bytes are not a message of this version."""
+
+
+def encode_envelope(number: int, message: Message) -> bytes:
+    return msgpack.encode(Envelope(VERSION, number, Raw(msgpack.encode(message))))
+
+
+def decode_envelope(data: bytes) -> Envelope:
+    envelope: Envelope = decode(data, Envelope)
+    return envelope
+
+
+def decode_body(envelope: Envelope, kinds: Any) -> Any:
+    if envelope.version != VERSION:
+        raise MalformedError(
+            f"the other end speaks protocol version {envelope.version} and this one "
+            f"version {VERSION}; install the same p3o-teleop on both"
+        )
+    return decode(envelope.body, kinds)
+
+
+def decode(data: bytes | memoryview | Raw, kind: Any) -> Any:
+    try:
+        return msgpack.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MalformedError(f"malformed message: {str(error)[:200]}") from None

@@ -12,7 +12,7 @@ from benchmarks.faults.rig import VARIANT, lap, wait_for
 from p3o_recorder.link import open_link, open_watch
 from p3o_recorder.link.channel import RefusedError
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.address import Address
 from p3o_teleop.protocol.auth import Invitation, own_keys
 from p3o_teleop.protocol.messages import State
@@ -52,7 +52,7 @@ def test_a_pairing_line_admits_one_machine_until_its_file_is_deleted(trainer, be
             admitted(link)
     assert trainer.codes()[-1] != code
 
-    become("eavesdropper", code)
+    become("second laptop", code)
     with open_link(trainer.address) as link:
         assert "does not allow this key" in refused(link)
 
@@ -72,7 +72,7 @@ def test_an_invitation_is_good_for_nothing_but_pairing(trainer, monkeypatch):
     monkeypatch.setenv("P3O_PAIR", trainer.codes()[-1])
     guest = trainer.channel(Invitation.from_environment().guest)
     with closing(guest), pytest.raises(RefusedError, match="allow"):
-        guest.ask(wire.Watch(None), wire.Update)
+        guest.ask(messages.Watch(None), messages.Update)
 
 
 def test_a_client_with_no_encryption_gets_no_further_than_the_handshake(trainer):
@@ -88,7 +88,7 @@ def test_a_client_with_no_encryption_gets_no_further_than_the_handshake(trainer)
 
 
 def test_another_version_is_refused_by_number(trainer, monkeypatch):
-    monkeypatch.setattr(wire, "VERSION", 99)
+    monkeypatch.setattr(messages, "VERSION", 99)
     with open_link(trainer.address) as link:
         assert "version 1 and this one version 99" in refused(link)
 

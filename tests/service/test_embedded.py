@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.faults.rig import VARIANT, kill, lap, wait_for
 from p3o_recorder.link import open_watch
-from p3o_teleop.protocol.discovery import running_trainer
+from p3o_teleop.protocol.address import running_trainer
 from p3o_trainer.config import RunConfig
 from p3o_trainer.runner.creation import create_run
 from p3o_trainer.runner.runner import Runner

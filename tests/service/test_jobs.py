@@ -10,27 +10,29 @@ from msgspec import msgpack
 from benchmarks.faults.rig import VARIANT, lap
 from p3o_datasets import Labels, episode_to_bytes, open_store
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import digest
 from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.variants import load_variant
 from p3o_trainer.config import RunConfig
 from p3o_trainer.runner.runner import Runner
-from p3o_trainer.service.exhibit import Exhibit
-from p3o_trainer.service.inbox import Inbox
-from p3o_trainer.service.jobs import Job, NotNowError
+from p3o_trainer.service.jobs import Job, RetryLaterError
+from p3o_trainer.service.scheduler import RunViewer
+from p3o_trainer.service.uploads import StoreCopy
 
 
 def pieces(data, count=1, labels_of=None):
     step = -(-len(data) // count)
     return [
-        wire.Upload("job", digest(data), len(data), start, data[start : start + step], labels_of)
+        messages.Upload(
+            "job", digest(data), len(data), start, data[start : start + step], labels_of
+        )
         for start in range(0, len(data), step)
     ]
 
 
-def give(inbox, episode):
-    inbox.take(*pieces(episode_to_bytes(episode)))
+def give(copy, episode):
+    copy.take(*pieces(episode_to_bytes(episode)))
 
 
 @settings(max_examples=15)
@@ -39,28 +41,28 @@ def test_episodes_are_stored_once_however_their_pieces_are_repeated_and_mixed(st
     episodes = lap(10), lap(10)
     parts = [part for each in episodes for part in pieces(episode_to_bytes(each), 3)]
     with tempfile.TemporaryDirectory() as folder:
-        inbox = Inbox(Path(folder) / "store", VARIANT)
+        copy = StoreCopy(Path(folder) / "store", VARIANT)
         for part in [*(parts[index] for index in strays), *parts]:
-            inbox.take(part)
-        stored = open_store(inbox.path)
+            copy.take(part)
+        stored = open_store(copy.path)
         assert {each.id for each in stored} == {each.id for each in episodes}
         assert all((each.observations == episodes[0].observations).all() for each in stored)
 
 
 def test_labels_that_arrive_late_do_not_undo_newer_ones(tmp_path):
-    inbox, episode = Inbox(tmp_path / "store", VARIANT), lap(10)
-    give(inbox, episode)
+    copy, episode = StoreCopy(tmp_path / "store", VARIANT), lap(10)
+    give(copy, episode)
     for labels in Labels(revision=2, deleted=True), Labels(revision=1, note="older"):
-        inbox.take(*pieces(msgpack.encode(labels), labels_of=episode.id))
-    assert inbox.contents.revisions == {episode.id: 2}
-    assert (inbox.contents.episodes, inbox.contents.lap) == (0, None)
+        copy.take(*pieces(msgpack.encode(labels), labels_of=episode.id))
+    assert copy.contents.revisions == {episode.id: 2}
+    assert (copy.contents.episodes, copy.contents.lap) == (0, None)
 
 
 def test_a_job_refuses_an_episode_in_another_variant(tmp_path):
-    inbox = Inbox(tmp_path / "store", load_variant("env2"))
+    copy = StoreCopy(tmp_path / "store", load_variant("env2"))
     with pytest.raises(BadInputError, match="not in this job's variant"):
-        give(inbox, lap(10))
-    assert not open_store(inbox.path).ids()
+        give(copy, lap(10))
+    assert not open_store(copy.path).ids()
 
 
 def test_a_job_keeps_a_run_for_each_plan_and_remembers_which_is_current(tmp_path):
@@ -84,24 +86,24 @@ def test_a_finished_or_failed_job_has_work_again_after_a_new_lap(tmp_path):
     with closing(Job(tmp_path, "job", VARIANT)) as job:
         job.follow(Plan())
         assert not job.has_work
-        for stop in job.finish, lambda edition: job.fail(edition, "NaN"):
-            give(job.inbox, lap(10))
+        for stop in job.finish, lambda data_version: job.fail(data_version, "NaN"):
+            give(job.copy, lap(10))
             assert job.has_work
-            stop(job.edition)
+            stop(job.data_version)
             assert not job.has_work
-        give(job.inbox, lap(10))
+        give(job.copy, lap(10))
         assert job.has_work
         assert not job.failure
 
 
 def test_two_trainers_in_one_workspace_never_share_a_job(tmp_path):
-    with closing(Job(tmp_path, "job", VARIANT)), pytest.raises(NotNowError, match="another"):
+    with closing(Job(tmp_path, "job", VARIANT)), pytest.raises(RetryLaterError, match="another"):
         Job(tmp_path, "job", VARIANT)
 
 
 def test_a_shown_run_is_training_just_while_something_has_it_open(tmp_path):
     with closing(Runner.create(tmp_path / "run", VARIANT, RunConfig())):
-        exhibit = Exhibit(tmp_path / "run")
-        assert exhibit.status(None).state is State.TRAINING
-    exhibit.tick()
-    assert exhibit.status(None).state is State.FINISHED
+        viewer = RunViewer(tmp_path / "run")
+        assert viewer.status(None).state is State.TRAINING
+    viewer.tick()
+    assert viewer.status(None).state is State.FINISHED

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from msgspec import Raw, msgpack
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.address import Address
 from p3o_teleop.protocol.auth import Invitation, KeyPair, keys_folder, own_keys
-from p3o_teleop.protocol.messages import Plan, Sight
+from p3o_teleop.protocol.messages import Decision, Plan
 from p3o_teleop.variants import random_variant
 
 
@@ -35,28 +35,30 @@ def test_what_is_not_an_address_is_refused_with_the_form(text):
 
 @given(st.integers(1, 2**63 - 1), st.text(max_size=50), st.integers(0, 1000))
 def test_a_request_arrives_as_it_was_sent(number, text, seed):
-    request = wire.Open(text, random_variant(seed), Plan(text, seed, only=(text,)))
-    envelope = wire.unseal(wire.seal(number, request))
-    assert (envelope.number, wire.contents(envelope, wire.Request)) == (number, request)
+    request = messages.Open(text, random_variant(seed), Plan(text, seed, only=(text,)))
+    envelope = messages.decode_envelope(messages.encode_envelope(number, request))
+    assert (envelope.number, messages.decode_body(envelope, messages.Request)) == (number, request)
 
 
 @given(st.binary(max_size=100))
 def test_bytes_that_are_no_message_raise_only_one_error(data):
-    with pytest.raises(wire.MalformedError):
-        wire.contents(wire.unseal(data), wire.Request)
+    with pytest.raises(messages.MalformedError):
+        messages.decode_body(messages.decode_envelope(data), messages.Request)
 
 
 def test_another_version_is_named_even_if_its_messages_differ():
-    envelope = wire.Envelope(wire.VERSION + 1, 1, Raw(msgpack.encode({"type": "Novel"})))
-    with pytest.raises(wire.MalformedError, match=f"version {wire.VERSION + 1} .* {wire.VERSION}"):
-        wire.contents(wire.unseal(msgpack.encode(envelope)), wire.Request)
+    envelope = messages.Envelope(messages.VERSION + 1, 1, Raw(msgpack.encode({"type": "Novel"})))
+    with pytest.raises(
+        messages.MalformedError, match=f"version {messages.VERSION + 1} .* {messages.VERSION}"
+    ):
+        messages.decode_body(messages.decode_envelope(msgpack.encode(envelope)), messages.Request)
 
 
 def test_a_prompted_frame_must_be_square():
-    assert Sight(rgb=bytes(48 * 48 * 3)).prompted.shape == (48, 48, 3)
-    assert Sight().prompted is None
+    assert Decision(rgb=bytes(48 * 48 * 3)).prompted.shape == (48, 48, 3)
+    assert Decision().prompted is None
     with pytest.raises(ValueError, match="square"):
-        Sight(rgb=bytes(100))
+        Decision(rgb=bytes(100))
 
 
 def test_a_users_key_is_made_once_and_kept_private(tmp_path, monkeypatch):

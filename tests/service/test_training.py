@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from benchmarks.faults.rig import BRIEF, VARIANT, lap, wait_for
 from p3o_datasets import create_store, open_store
-from p3o_recorder.link import Pilot, open_watch
+from p3o_recorder.link import InferenceClient, open_watch
 from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.variants import load_variant
 from p3o_trainer import load_policy
@@ -45,23 +45,23 @@ def test_a_lap_is_trained_on_and_every_watcher_sees_the_run(trainer, connect, st
     preview = wait_for(lambda: (now := link.preview).ghost and now, "the lap's track")
     assert (preview.track_seed, preview.look_seed) == (episode.seed, episode.look_seed)
     assert np.array_equal(preview.ghost, episode.poses[min(preview.frame, episode.frames)])
-    assert preview.sight.prompted.ndim == 3
-    assert "gas" in preview.sight.probabilities
+    assert preview.decision.prompted.ndim == 3
+    assert "gas" in preview.decision.probabilities
 
     for target in trainer.address, status.run:
         with open_watch(target) as late:
             wait_for(lambda late=late: late.preview, "a late watcher's preview")
             assert (late.curve, late.variant) == (link.curve, VARIANT)
 
-    # The pilot drives as the run's best policy does.
+    # The inference worker drives as the run's best policy does.
     policy = load_policy(status.run)
-    with closing(Pilot(link)) as pilot:
-        assert not pilot.action().any()
-        wait_for(lambda: pilot.ready, "the pilot")
+    with closing(InferenceClient(link)) as agent:
+        assert not agent.action().any()
+        wait_for(lambda: agent.ready, "the inference worker")
         for frame in episode.observations[100:130]:
-            pilot.show(frame)
-            wait_for(lambda: pilot.answered, "an answer")
-            assert np.array_equal(pilot.action(), policy(frame))
+            agent.show(frame)
+            wait_for(lambda: agent.answered, "an answer")
+            assert np.array_equal(agent.action(), policy(frame))
 
 
 def test_only_the_jobs_own_variant_is_sent_and_labels_from_elsewhere_follow(

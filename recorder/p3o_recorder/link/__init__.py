@@ -1,7 +1,75 @@
-"""A window's whole view of a trainer and of the pilot. Only `close` ever waits."""
+"""The client of the trainer service. No method of a link blocks, except `close`."""
 
-from p3o_recorder.link.link import Link
-from p3o_recorder.link.opening import open_link, open_watch
-from p3o_recorder.link.pilot import Pilot
+from pathlib import Path
 
-__all__ = ["Link", "Pilot", "open_link", "open_watch"]
+from p3o_recorder.link.channel import Embedded, Standalone
+from p3o_recorder.link.link import InferenceClient, Link
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.protocol.address import Address, running_trainer
+from p3o_teleop.protocol.auth import Invitation, own_keys
+from p3o_teleop.protocol.messages import Device
+from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
+
+__all__ = ["InferenceClient", "Link", "Pilot", "open_link", "open_watch"]
+Pilot = InferenceClient
+
+
+def open_link(trainer: str, workspace: Path = DATA_HOME, device: Device = "auto") -> Link:
+    """Start an "embedded" trainer that keeps its runs in `workspace`, or connect to HOST:PORT."""
+    if trainer == "embedded":
+        return _embed(f"--workspace={workspace}", f"--device={device}")
+    if device != "auto":
+        raise BadInputError(
+            "--device applies to the embedded trainer only; pass it to `p3o serve` instead"
+        )
+    fix = "give embedded, none or an address, HOST:PORT"
+    return _connect(_address(trainer, f"{trainer!r} is not a trainer; {fix}"))
+
+
+def open_watch(target: str | None) -> Link:
+    """Follow a run's folder or a trainer. By default: this user's trainer, or the newest run."""
+    if target is None:
+        address = running_trainer()
+        return _connect(address) if address else _show(_newest_run())
+    path = user_path(target)
+    if path.exists():
+        return _show(path)
+    fix = "give a run's folder, or a trainer's HOST:PORT"
+    return _connect(_address(target, f"{target}: no such run; {fix}"))
+
+
+def _address(text: str, otherwise: str) -> Address:
+    try:
+        return Address.parse(text)
+    except BadInputError:
+        raise BadInputError(otherwise) from None
+
+
+def _newest_run() -> Path:
+    # Each demo has a workspace of its own.
+    places = (f"{workspace}{RUNS}/[!.]*/{RUN_RECORD}" for workspace in ("", "*/"))
+    markers = [marker for place in places for marker in DATA_HOME.glob(place)]
+    if not markers:
+        raise BadInputError(
+            f"no trainer is running and {DATA_HOME} holds no run; "
+            "start `p3o drive`, or give a run's folder or a trainer's HOST:PORT"
+        )
+    return max(markers, key=lambda marker: marker.parent.stat().st_mtime).parent
+
+
+def _show(run: Path) -> Link:
+    if not (run / RUN_RECORD).is_file():
+        raise BadInputError(
+            f"{run} is not a run; give a folder made by `p3o transfer` or a trainer"
+        )
+    return _embed(f"--show={run}")
+
+
+def _embed(*options: str) -> Link:
+    keys = own_keys()
+    return Link(Embedded(*options), keys, None)
+
+
+def _connect(address: Address) -> Link:
+    invitation = Invitation.from_environment()
+    return Link(Standalone(address), own_keys(), invitation)

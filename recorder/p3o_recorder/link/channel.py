@@ -1,25 +1,26 @@
-"""One encrypted connection to a trainer, for one thread to ask questions over."""
+"""An encrypted connection to a trainer, which is either embedded or standalone."""
 
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol import wire
-from p3o_teleop.protocol.address import Address
+from p3o_teleop.protocol import messages
+from p3o_teleop.protocol.address import LOOPBACK, Address
 from p3o_teleop.protocol.auth import KeyPair, trainer_key
-from p3o_teleop.protocol.messages import Message, Preview
+from p3o_teleop.protocol.messages import Failure, Listening, Message, Preview
+from p3o_teleop.utils.processes import Child, Ended
 
 Expected = TypeVar("Expected", bound=Message)
 
-_TURNED_AWAY = zmq.EVENT_HANDSHAKE_FAILED_AUTH
+_KEY_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _NO_HANDSHAKE = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _BROKEN = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
-_GLANCE_MS = 100
+_POLL_MS = 100
 _PAIR_AGAIN = "run `p3o serve --bind` there, and use the pairing line that it prints"
 
 
@@ -44,7 +45,7 @@ class DeferredError(P3OError):
 
 
 class Channel:
-    """Connects when asked something, and anew after any failure."""
+    """A connection for one thread. It connects on first use, and again after any failure."""
 
     def __init__(
         self,
@@ -52,41 +53,41 @@ class Channel:
         keys: KeyPair,
         stop: threading.Event,
         on_preview: Callable[[Preview], None] = lambda _: None,
-        trainer_key: Callable[[Address], bytes] = trainer_key,
+        trainer_key: Callable[[str], bytes] = trainer_key,
     ) -> None:
         self._address, self._keys, self._stop, self._on_preview = address, keys, stop, on_preview
         self._trainer_key = trainer_key
         self._sockets: tuple[zmq.Socket[bytes], zmq.Socket[bytes]] | None = None
-        self._number = wire.PUSHED
+        self._number = messages.PUSHED
 
-    def ask(self, request: Message, expected: type[Expected], patience: float = 20) -> Expected:
+    def ask(self, request: Message, expected: type[Expected], timeout: float = 20) -> Expected:
         self._number += 1
         try:
-            self._connect()[0].send(wire.seal(self._number, request), zmq.NOBLOCK)
+            self._connect()[0].send(messages.encode_envelope(self._number, request), zmq.NOBLOCK)
         except zmq.ZMQError as error:
             self.close()
             raise UnreachableError(f"cannot connect to {self._address()}: {error}") from None
-        match reply := self.listen(patience):
+        match reply := self.listen(timeout):
             case None:
                 self.close()
                 raise UnreachableError(f"{self._address()} does not answer")
-            case wire.Closed():
+            case messages.Closed():
                 raise ClosedError("the trainer has restarted")
-            case wire.Refusal(reason, lasting):
+            case messages.Refusal(reason, lasting):
                 raise RefusedError(reason) if lasting else DeferredError(reason)
         if not isinstance(reply, expected):
             raise RefusedError(f"the trainer answered out of turn, with {type(reply).__name__}")
         return reply
 
     def listen(self, seconds: float) -> Message | None:
-        """Pass previews on, until the last request's reply arrives or the time is up."""
+        """Forward previews until the reply to the last request arrives or the time is up."""
         socket, monitor = self._connect()
         poller = zmq.Poller()
         poller.register(socket, zmq.POLLIN)
         poller.register(monitor, zmq.POLLIN)
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and not self._stop.is_set():
-            ready = dict(poller.poll(min(1 + int(1000 * left), _GLANCE_MS)))
+            ready = dict(poller.poll(min(1 + int(1000 * left), _POLL_MS)))
             if socket in ready:
                 if (reply := self._read(socket.recv())) is not None:
                     return reply
@@ -106,9 +107,9 @@ class Channel:
 
     def _read(self, data: bytes) -> Message | None:
         try:
-            envelope = wire.unseal(data)
-            message: Message = wire.contents(envelope, wire.Reply)
-        except wire.MalformedError as error:
+            envelope = messages.decode_envelope(data)
+            message: Message = messages.decode_body(envelope, messages.Reply)
+        except messages.MalformedError as error:
             raise RefusedError(str(error)) from None
         if isinstance(message, Preview):
             self._on_preview(message)
@@ -116,7 +117,7 @@ class Channel:
 
     def _failure(self, event: int) -> P3OError:
         trainer = f"the trainer at {self._address()}"
-        if event & _TURNED_AWAY:
+        if event & _KEY_REFUSED:
             return KeyRefusedError(f"{trainer} does not allow this key; {_PAIR_AGAIN}")
         if event & _NO_HANDSHAKE:
             return KeyRefusedError(
@@ -127,15 +128,83 @@ class Channel:
     def _connect(self) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
         if self._sockets is None:
             address = self._address()
-            server_key = self._trainer_key(address)
+            server_key = self._trainer_key(str(address))
             socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
             socket.curve_publickey, socket.curve_secretkey = self._keys
             socket.curve_serverkey = server_key
-            socket.maxmsgsize = wire.REPLY_BYTES_LIMIT
+            socket.maxmsgsize = messages.REPLY_BYTES_LIMIT
             socket.ipv6 = address.is_ipv6
             self._sockets = (
                 socket,
-                socket.get_monitor_socket(_TURNED_AWAY | _NO_HANDSHAKE | _BROKEN),
+                socket.get_monitor_socket(_KEY_REFUSED | _NO_HANDSHAKE | _BROKEN),
             )
             socket.connect(f"tcp://{address}")
         return self._sockets
+
+
+class StartingError(UnreachableError):
+    """An embedded trainer is not listening yet."""
+
+
+class Trainer(Protocol):
+    closing_seconds: float
+    """How long a closing link keeps sending. The rest stays in the store for next time."""
+
+    def address(self) -> Address: ...
+
+    def revive(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Standalone:
+    """A `p3o serve` that runs independently of this process."""
+
+    closing_seconds = float("inf")
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def address(self) -> Address:
+        return self._address
+
+    def revive(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Embedded:
+    """A `p3o serve` child process, which saves and exits when this process does."""
+
+    closing_seconds = 2.0
+
+    def __init__(self, *options: str) -> None:
+        self._command = ["p3o_teleop", "serve", "--embedded", *options]
+        self._start()
+
+    def address(self) -> Address:
+        match self._heard:
+            case Listening(port):
+                return Address(LOOPBACK, port)
+            case Failure(reason):
+                raise UnreachableError(reason)
+            case Ended() as ended:
+                raise UnreachableError(f"the trainer {ended}; resume starts it again")
+        raise StartingError("launching the trainer")
+
+    def revive(self) -> None:
+        if isinstance(self._heard, Failure | Ended):
+            self._start()
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _start(self) -> None:
+        self._heard: Listening | Failure | Ended | None = None
+        self._child = Child(self._command, Listening | Failure, self._on_message)
+
+    def _on_message(self, message: Listening | Failure | Ended) -> None:
+        if not isinstance(self._heard, Failure):
+            self._heard = message

@@ -1,4 +1,4 @@
-"""What a window holds in place of a trainer."""
+"""A window's interface to the trainer and to the inference worker."""
 
 import threading
 import time
@@ -6,22 +6,36 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from msgspec.structs import replace
 
+from p3o_recorder.link.channel import Trainer
 from p3o_recorder.link.receiver import Receiver
 from p3o_recorder.link.sender import Sender
-from p3o_recorder.link.trainers import Trainer
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import Invitation, KeyPair
-from p3o_teleop.protocol.messages import Metric, Plan, Preview, State, Status
+from p3o_teleop.protocol.messages import (
+    Action,
+    Decision,
+    Failure,
+    Frame,
+    Loaded,
+    Metric,
+    Plan,
+    Preview,
+    State,
+    Status,
+)
+from p3o_teleop.spec import Actions, Pixels
 from p3o_teleop.utils import console
+from p3o_teleop.utils.processes import Child, Ended
 from p3o_teleop.variants import Variant
 
 _ABSENT = (State.GONE, State.REFUSED)
 
 
 class Link:
-    """Two threads do all the waiting, so a window can call anything here on any tick."""
+    """Two background threads do all the waiting, so a window can call this on every frame."""
 
     def __init__(self, trainer: Trainer, keys: KeyPair, invitation: Invitation | None) -> None:
         self._trainer, self._keys = trainer, keys
@@ -40,21 +54,21 @@ class Link:
         self._sender.start()
 
     def sync_now(self) -> None:
-        """Look at the store at once, instead of within a second."""
+        """Check the store for changes now, instead of within a second."""
         if self._sender:
             self._sender.nudge()
 
     @property
     def status(self) -> Status:
         status = self._receiver.status
-        trouble = self._sender.trouble if self._sender else None
-        if trouble is None or status.state in (*_ABSENT, State.FAILED):
+        error = self._sender.error if self._sender else None
+        if error is None or status.state in (*_ABSENT, State.FAILED):
             return status
-        return replace(status, state=trouble.state or status.state, detail=trouble.reason)
+        return replace(status, state=error.state or status.state, detail=error.reason)
 
     @property
     def curve(self) -> tuple[Metric, ...]:
-        """All of the run's metrics. It is the same object until there is another."""
+        """All of the run's metrics. The tuple is the same object until a new metric arrives."""
         return self._receiver.curve
 
     @property
@@ -76,32 +90,32 @@ class Link:
 
     @property
     def synced(self) -> bool:
-        """All that was stored or asked for before now has arrived, and `status` shows it."""
+        """Whether all episodes and commands so far have arrived, and `status` reflects them."""
         since = self._sender.settled_since if self._sender else 0.0
         return since is not None and since < self._receiver.fresh_as_of
 
     def pause(self) -> None:
-        self._command(lambda job: wire.Pause(job, paused=True))
+        self._command(lambda job: messages.Pause(job, paused=True))
 
     def resume(self) -> None:
-        """Also tries again after a failure."""
+        """Resume training after a pause or a failure."""
         self._trainer.revive()
-        self._command(lambda job: wire.Pause(job, paused=False))
+        self._command(lambda job: messages.Pause(job, paused=False))
 
     def restart(self) -> None:
         """Train afresh on the same episodes, in a new run."""
         run = self.status.run
-        self._command(lambda job: wire.Restart(job, run))
+        self._command(lambda job: messages.Restart(job, run))
 
     def switch_method(self, method: str) -> None:
-        """Go on with the job's run of that method, or start one."""
+        """Resume the job's run of that method, or start one."""
         if sender := self._sender:
             plan = replace(sender.plan, method=method)
-            sender.command(lambda job: wire.Open(job, sender.variant, plan))
+            sender.command(lambda job: messages.Open(job, sender.variant, plan))
 
-    def feed_weights(self, pilot: Callable[[wire.Weights], None] | None) -> None:
-        """Have another thread call `pilot` with the best weights, now and whenever they change."""
-        self._receiver.feed_weights(pilot)
+    def feed_weights(self, callback: Callable[[messages.Weights], None] | None) -> None:
+        """Call `callback` from another thread with the best weights, now and on each change."""
+        self._receiver.feed_weights(callback)
 
     def close(self, *, finish_sending: bool = True) -> None:
         try:
@@ -128,13 +142,79 @@ class Link:
         self.sync_now()
         started, told = time.monotonic(), False
         while self._sender and self._sender.busy and self.status.state not in _ABSENT:
-            if (waited := time.monotonic() - started) > self._trainer.farewell_seconds:
+            if (waited := time.monotonic() - started) > self._trainer.closing_seconds:
                 return
             if waited > 3 and not told:
                 console.say("sending laps to the trainer; Ctrl-C leaves them for next time")
                 told = True
             time.sleep(0.02)
 
-    def _command(self, request: Callable[[str], wire.Pause | wire.Restart]) -> None:
+    def _command(self, request: Callable[[str], messages.Pause | messages.Restart]) -> None:
         if self._sender:
             self._sender.command(request)
+
+
+BACKLOG_LIMIT = 4
+"""Frames are dropped while this many are unanswered, because late actions are useless."""
+
+_COAST = Action(0, (0.0, 0.0, 0.0), Decision())
+
+
+class InferenceClient:
+    """Runs the agent in a child process. `show` it a frame, and read `action` on the next tick."""
+
+    def __init__(self, link: Link) -> None:
+        self.ready = False
+        self.failure = ""
+        self._link = link
+        self._answer = _COAST
+        self._shown = self._sent = self._episode_start = 0
+        self._first = True
+        self._child = Child(
+            ["p3o_trainer.service.inference"], Action | Loaded | Failure, self._on_message
+        )
+        link.feed_weights(self._child.send)
+
+    def reset(self) -> None:
+        """Start a new episode, and ignore actions for the last one that are still in transit."""
+        self._episode_start, self._first = self._shown, True
+
+    def show(self, frame: Pixels) -> None:
+        self._shown += 1
+        if self.ready and (self._first or self._sent - self._answer.number < BACKLOG_LIMIT):
+            self._child.send(Frame(self._shown, frame.tobytes(), self._first))
+            self._sent, self._first = self._shown, False
+
+    @property
+    def answered(self) -> bool:
+        """Whether `action` answers the last frame shown."""
+        return self._answer.number == self._shown
+
+    @property
+    def decision(self) -> Decision:
+        return self._current().decision
+
+    sight = decision
+
+    def action(self) -> Actions:
+        """Return the latest action. If the worker is late, that repeats the previous one."""
+        return np.array(self._current().action, np.float32)
+
+    def close(self) -> None:
+        self._link.feed_weights(None)
+        self._child.close()
+
+    def _current(self) -> Action:
+        answer = self._answer
+        return answer if self.ready and answer.number > self._episode_start else _COAST
+
+    def _on_message(self, message: Action | Loaded | Failure | Ended) -> None:
+        match message:
+            case Action():
+                self._answer = message
+            case Loaded():
+                self.ready, self.failure = True, ""
+            case Failure(reason):
+                self.failure = reason
+            case Ended():
+                self.ready, self.failure = False, f"the inference worker {message}"

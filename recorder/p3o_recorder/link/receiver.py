@@ -1,4 +1,4 @@
-"""The thread that keeps up with a trainer: its status, the curve, previews and the best weights."""
+"""The thread that receives a trainer's status, metrics, previews and best weights."""
 
 import socket
 import threading
@@ -8,10 +8,15 @@ from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
-from p3o_recorder.link.channel import Channel, KeyRefusedError, UnreachableError
-from p3o_recorder.link.trainers import StartingError, Trainer
+from p3o_recorder.link.channel import (
+    Channel,
+    KeyRefusedError,
+    StartingError,
+    Trainer,
+    UnreachableError,
+)
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import Invitation, KeyPair, remember_trainer
 from p3o_teleop.protocol.messages import Message, Metric, Preview, State, Status
 from p3o_teleop.variants import Variant
@@ -39,11 +44,11 @@ class Receiver(threading.Thread):
         self.preview: Preview | None = None
         self.previews = 0
         self.fresh_as_of = 0.0
-        """When the question was asked that the status answers."""
+        """The time of the request that produced the current status."""
         self._status = Status()
         self._answered_for: str | None = None
         self._asked_at: float | None = None
-        self._pilot: Callable[[wire.Weights], None] | None = None
+        self._on_weights: Callable[[messages.Weights], None] | None = None
         self._fetched = ""
         self._trainer, self._keys, self._invitation = trainer, keys, invitation
         self._job, self._stopping = job, stop
@@ -59,8 +64,8 @@ class Receiver(threading.Thread):
             return replace(status, state=State.SLOW, detail="the trainer is slow to answer")
         return status
 
-    def feed_weights(self, pilot: Callable[[wire.Weights], None] | None) -> None:
-        self._pilot, self._fetched = pilot, ""
+    def feed_weights(self, callback: Callable[[messages.Weights], None] | None) -> None:
+        self._on_weights, self._fetched = callback, ""
 
     def run(self) -> None:
         while not self._stopping.is_set():
@@ -85,19 +90,19 @@ class Receiver(threading.Thread):
     def _ask(self) -> None:
         job, asked_at = self._job(), time.monotonic()
         self._asked_at = asked_at
-        request = wire.Watch(job, self._status.run, len(self.curve))
-        update = self._channel.ask(request, wire.Update, GONE_SECONDS)
+        request = messages.Watch(job, self._status.run, len(self.curve))
+        update = self._channel.ask(request, messages.Update, GONE_SECONDS)
         self._asked_at, self._unanswered = None, False
         self._take(update)
         self._answered_for = job
-        if len(update.metrics) < wire.METRICS_PER_REPLY:
+        if len(update.metrics) < messages.METRICS_PER_REPLY:
             self.fresh_as_of = asked_at
-        if (pilot := self._pilot) and update.best not in ("", self._fetched):
-            pilot(self._channel.ask(wire.Fetch(job), wire.Weights, FETCH_SECONDS))
+        if (callback := self._on_weights) and update.best not in ("", self._fetched):
+            callback(self._channel.ask(messages.Fetch(job), messages.Weights, FETCH_SECONDS))
             self._fetched = update.best
         self._channel.listen(ASK_EVERY_SECONDS)
 
-    def _take(self, update: wire.Update) -> None:
+    def _take(self, update: messages.Update) -> None:
         if update.status.run != self._status.run:
             self.preview, self.curve, self.variant = None, update.metrics, update.variant
         elif update.metrics:
@@ -107,14 +112,14 @@ class Receiver(threading.Thread):
         self._status = update.status
 
     def _take_preview(self, preview: Preview) -> None:
-        if not preview.sight.probabilities and (last := self.preview):
-            preview = replace(preview, sight=last.sight)
-        if self.variant and preview.sight.probabilities:
+        if not preview.decision.probabilities and (last := self.preview):
+            preview = replace(preview, decision=last.decision)
+        if self.variant and preview.decision.probabilities:
             self.preview = preview
             self.previews += 1
 
     def _pair(self, invitation: Invitation) -> None:
-        """Spend the invitation, and remember its trainer once that lets our own key in."""
+        """Use the invitation, and remember the trainer's key once it accepts ours."""
 
         def ask(keys: KeyPair, request: Message) -> None:
             address, stop = self._trainer.address, self._stopping
@@ -124,9 +129,9 @@ class Receiver(threading.Thread):
 
         # An earlier try may have spent it, and lost the reply.
         with suppress(KeyRefusedError):
-            ask(invitation.guest, wire.Pair(self._keys.public, socket.gethostname()[:200]))
-        ask(self._keys, wire.Watch(None))
-        remember_trainer(self._trainer.address(), invitation.trainer)
+            ask(invitation.guest, messages.Pair(self._keys.public, socket.gethostname()[:200]))
+        ask(self._keys, messages.Watch(None))
+        remember_trainer(str(self._trainer.address()), invitation.trainer)
 
     def _report(self, state: State, error: Exception) -> None:
         self._asked_at, self._unanswered = None, True

@@ -22,11 +22,11 @@ from p3o_recorder.link.channel import (
     DeferredError,
     KeyRefusedError,
     RefusedError,
+    Trainer,
     UnreachableError,
 )
-from p3o_recorder.link.trainers import Trainer
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import KeyPair, digest
 from p3o_teleop.protocol.messages import Message, Plan, State
 from p3o_teleop.variants import Variant
@@ -35,7 +35,7 @@ ROUND_SECONDS = 1.0
 RETRY_SECONDS = 0.2
 
 
-class Trouble(NamedTuple):
+class SyncError(NamedTuple):
     reason: str
     state: State | None = None
     """Given if it holds up the whole job."""
@@ -50,7 +50,7 @@ class Sender(threading.Thread):
         self.job = ""
         """Names this store in this variant, once the thread has opened the store."""
         self.unsent = 0
-        self.trouble: Trouble | None = None
+        self.error: SyncError | None = None
         self._path = store.resolve()
         self._store: Store | None = None
         self._stopping, self._wake = threading.Event(), threading.Event()
@@ -58,9 +58,9 @@ class Sender(threading.Thread):
         self._commands: deque[Callable[[str], Message]] = deque()
         self._opened = False
         self._held: dict[str, int] = {}
-        self._passed_over: dict[str, int] = {}
+        self._skipped: dict[str, int] = {}
         """Id to the revision at which an episode turned out not to be for sending."""
-        self._complaint: Trouble | None = None
+        self._warning: SyncError | None = None
         self._nudges, self._nudges_served = 1, 0
         self._settled_at: float | None = None
 
@@ -72,7 +72,7 @@ class Sender(threading.Thread):
     @property
     def busy(self) -> bool:
         """Whether there is more to send, and the trainer has not turned it down."""
-        held_up = self.trouble not in (None, self._complaint)
+        held_up = self.error not in (None, self._warning)
         return self.is_alive() and self.settled_since is None and not held_up
 
     def nudge(self) -> None:
@@ -94,15 +94,15 @@ class Sender(threading.Thread):
             pause = ROUND_SECONDS
             try:
                 self._round()
-                self.trouble = self._complaint
+                self.error = self._warning
             except (UnreachableError, KeyRefusedError) as error:
                 # The receiver meets these too, and it is the one that reports them.
                 self._opened &= not isinstance(error, ClosedError)
                 pause = RETRY_SECONDS
             except DeferredError as error:
-                self.trouble = Trouble(str(error), None if self._opened else State.BUSY)
+                self.error = SyncError(str(error), None if self._opened else State.BUSY)
             except (P3OError, OSError) as error:
-                self.trouble = Trouble(str(error), State.REFUSED)
+                self.error = SyncError(str(error), State.REFUSED)
             if not self._stopping.is_set():
                 self._wake.wait(pause)
         self._channel.close()
@@ -113,11 +113,11 @@ class Sender(threading.Thread):
         revisions = store.revisions()
         self._lacking(store, revisions)  # Counts them, in case the trainer is away.
         if not self._opened:
-            self._channel.ask(wire.Open(self.job, self.variant, self.plan), wire.Done)
+            self._channel.ask(messages.Open(self.job, self.variant, self.plan), messages.Done)
             # From here on the job remembers its method, which may be switched.
             self._opened, self.plan = True, replace(self.plan, method=None)
         self._send_commands()
-        self._held = self._channel.ask(wire.Check(self.job), wire.Holdings).revisions
+        self._held = self._channel.ask(messages.Check(self.job), messages.Manifest).revisions
         for episode_id in self._lacking(store, revisions):
             self._send_episode(store, episode_id, revisions[episode_id])
             self.unsent -= 1
@@ -137,7 +137,7 @@ class Sender(threading.Thread):
             episode_id
             for episode_id, revision in revisions.items()
             if revision > self._held.get(episode_id, -1)
-            and revision != self._passed_over.get(episode_id)
+            and revision != self._skipped.get(episode_id)
             and (episode_id in self._held or self._belongs(store, episode_id, revision))
         ]
         self.unsent = len(lacking)
@@ -152,7 +152,7 @@ class Sender(threading.Thread):
                 return True
         except (DamagedError, KeyError):
             pass
-        self._passed_over[episode_id] = revision
+        self._skipped[episode_id] = revision
         return False
 
     def _send_episode(self, store: Store, episode_id: str, revision: int) -> None:
@@ -164,20 +164,20 @@ class Sender(threading.Thread):
                 self._upload(episode_to_bytes(episode), labels_of=None)
             self._held[episode_id] = episode.labels.revision
         except (DamagedError, RefusedError, KeyError) as error:
-            self._passed_over[episode_id] = revision
-            self._complaint = Trouble(f"an episode was left out: {error}")
+            self._skipped[episode_id] = revision
+            self._warning = SyncError(f"an episode was left out: {error}")
 
     def _upload(self, data: bytes, labels_of: str | None) -> None:
         name, offset = digest(data), 0
         while offset < len(data):
-            piece = data[offset : offset + wire.PIECE_BYTES]
-            request = wire.Upload(self.job, name, len(data), offset, piece, labels_of)
-            offset = self._channel.ask(request, wire.Received).offset
+            piece = data[offset : offset + messages.PIECE_BYTES]
+            request = messages.Upload(self.job, name, len(data), offset, piece, labels_of)
+            offset = self._channel.ask(request, messages.Received).offset
 
     def _send_commands(self) -> None:
         while self._commands:
             try:
-                self._channel.ask(self._commands[0](self.job), wire.Done)
+                self._channel.ask(self._commands[0](self.job), messages.Done)
             except RefusedError as error:
-                self._complaint = Trouble(str(error))
+                self._warning = SyncError(str(error))
             self._commands.popleft()

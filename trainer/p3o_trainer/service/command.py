@@ -54,16 +54,14 @@ def _serve(
     *,
     invite: bool,
 ) -> None:
-    from p3o_teleop.protocol.discovery import announced
-    from p3o_trainer.service.dispatcher import Dispatcher
+    from p3o_teleop.protocol.address import announced
+    from p3o_trainer.service.auth import AuthSocket, reserve
     from p3o_trainer.service.display import Display
-    from p3o_trainer.service.exhibit import Exhibit
-    from p3o_trainer.service.gate import Gate, reserve
-    from p3o_trainer.service.mailbox import Mailbox
-    from p3o_trainer.service.server import Server
+    from p3o_trainer.service.scheduler import RunViewer, Scheduler
+    from p3o_trainer.service.server import CallQueue, Server
 
     workspace = _require_folder(workspace.resolve())
-    programme: Dispatcher | Exhibit | None = Exhibit(show.resolve()) if show else None
+    scheduler: Scheduler | RunViewer | None = RunViewer(show.resolve()) if show else None
     address = reserve(address)
     stop = parent.gone if parent else threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -71,21 +69,21 @@ def _serve(
 
     with ExitStack() as stack:
         display = stack.enter_context(closing(Display(quiet=parent is not None, trains=not show)))
-        gate = stack.enter_context(closing(Gate(address, display)))
-        mailbox = Mailbox()
-        if programme is None:
-            programme = Dispatcher(workspace, device, display, mailbox.post)
-            stack.callback(programme.close)
-            stack.enter_context(announced(gate.address))
+        auth = stack.enter_context(closing(AuthSocket(address, display)))
+        calls = CallQueue()
+        if scheduler is None:
+            scheduler = Scheduler(workspace, device, display, calls.post)
+            stack.callback(scheduler.close)
+            stack.enter_context(announced(auth.address))
             if parent is None:
-                programme.take_up_unfinished()
-        display.log(f"listening on {gate.address}, for {show or workspace}")
+                scheduler.resume_unfinished()
+        display.log(f"listening on {auth.address}, for {show or workspace}")
         if invite:
-            gate.invite()
+            auth.invite()
         if parent:
             parent.saves_on_exit = True
-            parent.send(Listening(gate.address.port))
-        Server(gate, mailbox, programme, display).serve(stop.is_set)
+            parent.send(Listening(auth.address.port))
+        Server(auth, calls, scheduler, display).serve(stop.is_set)
         display.log("saving and stopping")
 
 

@@ -13,17 +13,17 @@ from p3o_teleop.protocol.address import Address
 from p3o_teleop.protocol.auth import PAIRING_VARIABLE, Invitation
 from p3o_teleop.protocol.messages import Metric, State, Status
 from p3o_teleop.utils import console
-from p3o_trainer.service.reports import open_run
+from p3o_trainer.service.jobs import open_run
 
 REFRESH_SECONDS = 1
 REFUSAL_SECONDS = 5
-"""Refusals are logged this seldom and counted in between, so that a flood cannot fill a disk."""
+"""The least time between logged refusals, so that a flood cannot fill the disk."""
 
 _COLUMNS = "variant", "state", "stage", "episodes", "best score", "decisions/s", "run"
 
 
 class Display:
-    """A quiet one shows nothing: an embedded trainer's window does that."""
+    """With `quiet` it prints nothing, because an embedded trainer's window shows the status."""
 
     def __init__(self, *, quiet: bool, trains: bool) -> None:
         self._quiet, self._client = quiet, "drive --trainer" if trains else "watch"
@@ -46,7 +46,7 @@ class Display:
             self.log(f"refused ({self._refusals:,} so far): {reason}")
 
     def pairing_line(self, invitation: Invitation, address: Address) -> None:
-        """It goes to standard output, apart from the log."""
+        """Print the pairing command on standard output, so that it stays out of the log."""
         if address.host in ("0.0.0.0", "::"):
             address = Address(socket.gethostname(), address.port)
         self._live.update("", refresh=True)  # The table would be drawn over the line.
@@ -57,7 +57,7 @@ class Display:
             print(line, flush=True)
 
     def update(self, jobs: list[tuple[str, Status]], watchers: int) -> None:
-        """Each job is its variant's name and its status."""
+        """Show the jobs, each given as its variant's name and its status."""
         if self._quiet or time.monotonic() < self._next_refresh:
             return
         self._next_refresh = time.monotonic() + REFRESH_SECONDS
@@ -87,7 +87,7 @@ def _row(variant: str, status: Status) -> tuple[str, ...]:
 
 
 def _line(row: tuple[str, ...], detail: str) -> str:
-    """Without the speed, which would make every line a new one."""
+    """Format a log line. It omits the speed, which would make every line different."""
     variant, state, stage, episodes, best, _, run = row
     facts = state, stage, f"episodes {episodes}", best and f"best {best}", run and f"run {run}"
     return f"{variant}: {', '.join(filter(None, facts))}" + (detail and f"; {detail}")

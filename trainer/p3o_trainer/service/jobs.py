@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -11,36 +12,36 @@ from msgspec.structs import replace
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device, Plan
-from p3o_teleop.utils.files import RUNS, write_atomically
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device, Plan, TrainRequest
+from p3o_teleop.utils.files import RUN_RECORD, RUNS, write_atomically
 from p3o_teleop.variants import Variant
-from p3o_trainer.service.inbox import Inbox
-from p3o_trainer.service.orders import Order
+from p3o_trainer.runs import Run
+from p3o_trainer.service.uploads import StoreCopy
 
 JOBS, JOB_RECORD = "jobs", "job.json"
 PRESENT_SECONDS = 10
-"""A window asks after its job every second. After this long without, it has left."""
+"""A window checks its job every second. After this much silence it counts as closed."""
 
 
-class NotNowError(P3OError):
+class RetryLaterError(P3OError):
     """The same request may succeed later."""
 
 
 class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
     run: str
-    """The name of its folder."""
+    """The name of the run's folder."""
     plan: Plan
 
 
 class JobRecord(Struct, frozen=True, forbid_unknown_fields=True):
-    """All that a job needs, beside its store, to outlive the trainer."""
+    """The contents of job.json, from which a job resumes after the trainer restarts."""
 
     variant: Variant
     attempts: tuple[Attempt, ...] = ()
     """The last is the current one."""
     paused: bool = False
     finished: str = ""
-    """The edition that was last trained to the end."""
+    """The data version that was last trained to the end."""
 
 
 def read_record(folder: Path) -> JobRecord:
@@ -53,7 +54,7 @@ def read_record(folder: Path) -> JobRecord:
 
 
 class Job:
-    """Holds its folder's lock, since several trainers may share a workspace."""
+    """An open job. It locks its folder, because several trainers may share a workspace."""
 
     def __init__(self, workspace: Path, name: str, variant: Variant) -> None:
         self.name, self._workspace, self._folder = name, workspace, workspace / JOBS / name
@@ -61,19 +62,19 @@ class Job:
         try:
             self._lock.acquire()
         except Timeout:
-            raise NotNowError(
+            raise RetryLaterError(
                 f"another trainer in {workspace} has this job; laps are kept until it lets go"
             ) from None
         try:
             known = (self._folder / JOB_RECORD).exists()
             self.record = read_record(self._folder) if known else JobRecord(variant)
-            self.inbox = Inbox(self._folder / "store", self.record.variant)
+            self.copy = StoreCopy(self._folder / "store", self.record.variant)
         except BaseException:
             self.close()
             raise
         self.stage = ""
         self._failure = "", ""
-        """The edition that failed, and why."""
+        """The data version that failed, and why."""
         self._seen_at = -float("inf")
 
     @property
@@ -85,59 +86,61 @@ class Job:
         return self._workspace / RUNS / self.record.attempts[-1].run
 
     @property
-    def edition(self) -> str:
-        return digest(self.record.attempts[-1].run.encode(), self.inbox.contents.digest.encode())
+    def data_version(self) -> str:
+        return digest(self.run.name.encode(), self.copy.contents.digest.encode())
 
     @property
     def failure(self) -> str:
-        """It stands until something changes, or the job is resumed."""
-        edition, reason = self._failure
-        return reason if edition == self.edition else ""
+        """The cause of the last failure, until the data change or the job is resumed."""
+        data_version, reason = self._failure
+        return reason if data_version == self.data_version else ""
 
     @property
     def has_work(self) -> bool:
-        held_up = self.record.paused or self.failure or not self.inbox.contents.episodes
-        return not held_up and self.record.finished != self.edition
+        held_up = self.record.paused or self.failure or not self.copy.contents.episodes
+        return not held_up and self.record.finished != self.data_version
 
     @property
     def present(self) -> bool:
         return time.monotonic() - self._seen_at < PRESENT_SECONDS
 
-    def order(self, device: Device) -> Order:
-        store, variant = str(self.inbox.path), self.record.variant
-        return Order(str(self.run), store, variant, self.plan, self.edition, self.has_work, device)
+    def train_request(self, device: Device) -> TrainRequest:
+        store, variant = str(self.copy.path), self.record.variant
+        return TrainRequest(
+            str(self.run), store, variant, self.plan, self.data_version, self.has_work, device
+        )
 
     def seen(self) -> None:
         self._seen_at = time.monotonic()
 
     def follow(self, plan: Plan) -> None:
-        """Come back to the latest run with this plan, or start one."""
+        """Switch to the latest run with this plan, or start one."""
         attempts = self.record.attempts
         if plan.method is None:
             plan = replace(plan, method=self.plan.method if attempts else DEFAULT_METHOD)
         attempt = next((each for each in reversed(attempts) if each.plan == plan), None)
         if attempts[-1:] != (attempt,):
-            self._turn_to(attempt or _new_attempt(plan))
+            self._switch_to(attempt or _new_attempt(plan))
         elif not self.run.exists():
             self._save(finished="")  # Its owner has deleted the run.
 
     def restart(self) -> None:
-        self._turn_to(_new_attempt(self.plan))
+        self._switch_to(_new_attempt(self.plan))
 
     def pause(self, paused: bool) -> None:
         self._failure = "", ""
         self._save(paused=paused)
 
-    def finish(self, edition: str) -> None:
-        self._save(finished=edition)
+    def finish(self, data_version: str) -> None:
+        self._save(finished=data_version)
 
-    def fail(self, edition: str, reason: str) -> None:
-        self._failure = edition, reason
+    def fail(self, data_version: str, reason: str) -> None:
+        self._failure = data_version, reason
 
     def close(self) -> None:
         self._lock.release()
 
-    def _turn_to(self, attempt: Attempt) -> None:
+    def _switch_to(self, attempt: Attempt) -> None:
         earlier = (each for each in self.record.attempts if each != attempt)
         self._save(attempts=(*earlier, attempt), paused=False)
         self.stage = ""
@@ -150,5 +153,21 @@ class Job:
 
 
 def _new_attempt(plan: Plan) -> Attempt:
-    """The method is one of this trainer's own names by now, and so is safe in a path."""
+    """Name a new run. The method is a built-in name by now, so it is safe in a path."""
     return Attempt(f"{time.strftime('%Y%m%d-%H%M%S')}-{plan.method}-{uuid.uuid4().hex[:6]}", plan)
+
+
+def file_version(path: Path) -> str:
+    """Return a value that changes when the file is replaced."""
+    found = path.stat()
+    return f"{found.st_ino}-{found.st_mtime_ns}"
+
+
+def open_run(path: str) -> Run:
+    """Open a run through a cache, because a Run reads only the metrics that are new to it."""
+    return _open_run(path, file_version(Path(path, RUN_RECORD)))
+
+
+@lru_cache(16)
+def _open_run(path: str, _record_version: str) -> Run:
+    return Run.open(path)

@@ -1,133 +1,249 @@
-"""The service's loop. It never waits for anything but the next event."""
+"""The service's event loop: it answers requests and forwards previews, and never blocks."""
 
+import queue
+import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import zmq
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import Message
-from p3o_trainer.service.audience import Audience
-from p3o_trainer.service.dispatcher import Dispatcher
+from p3o_teleop.protocol.messages import Failure, Message, Preview, PreviewRequest, Status
+from p3o_teleop.utils.processes import Child, Ended
+from p3o_trainer.service.auth import AuthSocket, Client
 from p3o_trainer.service.display import Display
-from p3o_trainer.service.exhibit import Exhibit
-from p3o_trainer.service.gate import Caller, Gate
-from p3o_trainer.service.jobs import NotNowError
-from p3o_trainer.service.mailbox import Mailbox
-from p3o_trainer.service.reports import best_weights, update
+from p3o_trainer.service.jobs import RetryLaterError, file_version, open_run
+from p3o_trainer.service.scheduler import Post, RunViewer, Scheduler
+
+
+class CallQueue:
+    """Lets other threads run calls on the server's thread, which polls the `wakeup` socket."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self.wakeup, self._notify = socket.socketpair()
+        self.wakeup.setblocking(False)
+        self._notify.setblocking(False)
+
+    def post(self, call: Callable[[], object]) -> None:
+        self._calls.put(call)
+        with suppress(BlockingIOError):
+            self._notify.send(b"!")
+
+    def run_pending(self) -> None:
+        with suppress(BlockingIOError):
+            self.wakeup.recv(4096)
+        while not self._calls.empty():
+            self._calls.get()()
+
+
+CREDIT = 40
+"""The previews sent per Watch request. A slow link asks less often, so they never pile up."""
+LEASE_SECONDS = 3
+"""A watcher that has not asked for this long has left."""
+WATCHER_LIMIT = 200
+RESTART_SECONDS = 5
+
+
+@dataclass
+class Subscription:
+    job: str | None
+    until: float
+    credit: int = CREDIT
+
+
+class Subscribers:
+    """The clients that receive previews, and the process that produces them."""
+
+    def __init__(self, auth: AuthSocket, post: Post, display: Display) -> None:
+        self._auth, self._post, self._display = auth, post, display
+        self._subscriptions: dict[bytes, Subscription] = {}
+        self._process: Child | None = None
+        self._may_start_at = 0.0
+        self._job: str | None = None
+        self._request = PreviewRequest()
+
+    def __len__(self) -> int:
+        return len(self._subscriptions)
+
+    def subscribe(self, client: Client, job: str | None) -> None:
+        if client.route in self._subscriptions or len(self._subscriptions) < WATCHER_LIMIT:
+            self._subscriptions[client.route] = Subscription(job, time.monotonic() + LEASE_SECONDS)
+
+    def tick(self, job: str | None, request: PreviewRequest) -> None:
+        """Set the current job, and what the preview process should drive for it."""
+        now, self._job = time.monotonic(), job
+        self._subscriptions = {
+            route: each for route, each in self._subscriptions.items() if each.until > now
+        }
+        if self._process is None and self._subscriptions and now >= self._may_start_at:
+            self._process = Child(
+                ["p3o_trainer.service.preview"],
+                Preview | Failure,
+                lambda message: self._post(partial(self._on_message, message)),
+            )
+        wanted = request if self._routes() else PreviewRequest()
+        if self._process and wanted != self._request:
+            self._process.send(wanted)
+            self._request = wanted
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+
+    def _routes(self) -> list[bytes]:
+        return [
+            route for route, each in self._subscriptions.items() if each.job in (None, self._job)
+        ]
+
+    def _on_message(self, message: Preview | Failure | Ended) -> None:
+        match message:
+            case Preview():
+                data = messages.encode_envelope(messages.PUSHED, message)
+                for route in self._routes():
+                    if (each := self._subscriptions[route]).credit:
+                        each.credit -= 1
+                        self._auth.send(route, data)
+            case Failure(reason):
+                self._display.log(f"no previews: {reason}")
+            case Ended():
+                self._display.log(f"the preview process {message}")
+                self._process, self._request = None, PreviewRequest()
+                self._may_start_at = time.monotonic() + RESTART_SECONDS
+
 
 TICK_SECONDS = 0.25
 PIECE_QUEUE_LIMIT = 64
 
 
 class Server:
-    """Its programme is what there is to watch: jobs to train, or one run to show."""
+    """Routes each request to the scheduler, a job or the subscribers."""
 
     def __init__(
-        self, gate: Gate, mailbox: Mailbox, programme: Dispatcher | Exhibit, display: Display
+        self, auth: AuthSocket, calls: CallQueue, scheduler: Scheduler | RunViewer, display: Display
     ) -> None:
-        self._gate, self._mailbox = gate, mailbox
-        self._programme, self._display = programme, display
-        self._audience = Audience(gate, mailbox.post, display)
+        self._auth, self._calls = auth, calls
+        self._scheduler, self._display = scheduler, display
+        self._subscribers = Subscribers(auth, calls.post, display)
         # Uploads are checked and synced to disk on this thread, however long they are.
-        self._clerk = ThreadPoolExecutor(1)
+        self._upload_thread = ThreadPoolExecutor(1)
         self._pieces_queued = 0
         self._changed = True
 
     def serve(self, stopped: Callable[[], bool]) -> None:
         poller = zmq.Poller()
-        for each in (*self._gate.sockets, self._mailbox.bell.fileno()):
+        for each in (*self._auth.sockets, self._calls.wakeup.fileno()):
             poller.register(each, zmq.POLLIN)
         next_tick = 0.0
         try:
             while not stopped():
                 poller.poll(int(1000 * TICK_SECONDS))
-                self._mailbox.deliver()
-                for caller, request in self._gate.requests():
-                    self._reply(caller, partial(self._answer, caller, request))
+                self._calls.run_pending()
+                for client, request in self._auth.requests():
+                    self._reply(client, partial(self._answer, client, request))
                 if self._changed or time.monotonic() > next_tick:
                     self._changed, next_tick = False, time.monotonic() + TICK_SECONDS
                     self._tick()
         finally:
-            self._clerk.shutdown(cancel_futures=True)
-            self._audience.close()
+            self._upload_thread.shutdown(cancel_futures=True)
+            self._subscribers.close()
 
     def _tick(self) -> None:
-        programme = self._programme
-        programme.tick()
-        self._audience.tick(programme.current.name if programme.current else None, programme.show())
+        scheduler = self._scheduler
+        scheduler.tick()
+        self._subscribers.tick(
+            scheduler.current.name if scheduler.current else None, scheduler.preview_request()
+        )
         jobs = [
-            (job.record.variant.name, programme.status(name))
-            for name, job in programme.jobs.items()
+            (job.record.variant.name, scheduler.status(name))
+            for name, job in scheduler.jobs.items()
         ]
-        self._display.update(jobs, len(self._audience))
+        self._display.update(jobs, len(self._subscribers))
 
-    def _reply(self, caller: Caller, answer: Callable[[], Message | None]) -> None:
+    def _reply(self, client: Client, answer: Callable[[], Message | None]) -> None:
         try:
             reply = answer()
-        except NotNowError as error:
-            reply = wire.Refusal(str(error), lasting=False)
+        except RetryLaterError as error:
+            reply = messages.Refusal(str(error), lasting=False)
         except P3OError as error:
             self._display.refused(str(error))
-            reply = wire.Refusal(str(error))
+            reply = messages.Refusal(str(error))
         except OSError as error:
-            reply = wire.Refusal(
+            reply = messages.Refusal(
                 f"the trainer cannot use its disk: {error.strerror}", lasting=False
             )
         if reply:
-            self._gate.reply(caller, reply)
+            self._auth.reply(client, reply)
 
-    def _answer(self, caller: Caller, request: wire.JobRequest) -> Message | None:
-        """None if the reply comes later."""
+    def _answer(self, client: Client, request: messages.JobRequest) -> Message | None:
+        """Return the reply, or None if it will be sent later."""
         # A job belongs to the key that opened it, and no name that a client chose reaches the disk.
-        name = None if request.job is None else digest(caller.key, request.job.encode())
+        name = None if request.job is None else digest(client.key, request.job.encode())
         match request:
-            case wire.Watch():
-                self._audience.admit(caller, name)
-                return update(self._programme.status(name), request)
-            case wire.Fetch():
-                return best_weights(self._programme.status(name))
-            case wire.Open():
-                self._programme.open(str(name), request)
+            case messages.Watch():
+                self._subscribers.subscribe(client, name)
+                return update(self._scheduler.status(name), request)
+            case messages.Fetch():
+                return best_weights(self._scheduler.status(name))
+            case messages.Open():
+                self._scheduler.open(str(name), request)
                 self._changed = True
-                return wire.Done()
-        return self._serve_job(caller, str(name), request)
+                return messages.Done()
+        return self._serve_job(client, str(name), request)
 
     def _serve_job(
         self,
-        caller: Caller,
+        client: Client,
         name: str,
-        request: wire.Check | wire.Upload | wire.Pause | wire.Restart,
+        request: messages.Check | messages.Upload | messages.Pause | messages.Restart,
     ) -> Message | None:
-        if (job := self._programme.jobs.get(name)) is None:
-            return wire.Closed()
+        if (job := self._scheduler.jobs.get(name)) is None:
+            return messages.Closed()
         job.seen()
         match request:
-            case wire.Check():
-                return wire.Holdings(job.inbox.contents.revisions)
-            case wire.Upload():
-                self._queue(caller, partial(job.inbox.take, request))
+            case messages.Check():
+                return messages.Manifest(job.copy.contents.revisions)
+            case messages.Upload():
+                self._queue(client, partial(job.copy.take, request))
                 return None
-            case wire.Pause():
+            case messages.Pause():
                 job.pause(request.paused)
-            case wire.Restart() if request.run == str(job.run):
+            case messages.Restart() if request.run == str(job.run):
                 job.restart()
         self._changed = True
-        return wire.Done()
+        return messages.Done()
 
-    def _queue(self, caller: Caller, take: Callable[[], wire.Received]) -> None:
+    def _queue(self, client: Client, take: Callable[[], messages.Received]) -> None:
         if self._pieces_queued >= PIECE_QUEUE_LIMIT:
-            raise NotNowError("the trainer is behind with uploads; laps are kept meanwhile")
+            raise RetryLaterError("the trainer is behind with uploads; laps are kept meanwhile")
         self._pieces_queued += 1
-        self._clerk.submit(take).add_done_callback(
-            lambda future: self._mailbox.post(partial(self._taken, caller, future))
+        self._upload_thread.submit(take).add_done_callback(
+            lambda future: self._calls.post(partial(self._taken, client, future))
         )
 
-    def _taken(self, caller: Caller, future: Future[wire.Received]) -> None:
+    def _taken(self, client: Client, future: Future[messages.Received]) -> None:
         self._pieces_queued -= 1
         self._changed = True
-        self._reply(caller, future.result)
+        self._reply(client, future.result)
+
+
+def update(status: Status, request: messages.Watch) -> messages.Update:
+    if not status.run:
+        return messages.Update(status)
+    run, known = open_run(status.run), status.run == request.run
+    metrics = run.metrics(request.since if known else 0)[: messages.METRICS_PER_REPLY]
+    return messages.Update(
+        status, None if known else run.variant, tuple(metrics), file_version(run.best)
+    )
+
+
+def best_weights(status: Status) -> messages.Weights:
+    if not status.run:
+        raise RetryLaterError("this job has no run yet")
+    return messages.Weights(open_run(status.run).best.read_bytes())

@@ -1,4 +1,4 @@
-"""The process that trains. It follows the server's latest order, a slice of work at a time."""
+"""The training process. It follows the server's latest request, one short step at a time."""
 
 import shutil
 import traceback
@@ -10,9 +10,9 @@ from filelock import BaseFileLock, FileLock
 from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import P3OError
+from p3o_teleop.protocol.messages import TrainRequest, TrainResult, WorkerReady
 from p3o_teleop.utils.files import rename
 from p3o_teleop.utils.processes import Parent
-from p3o_trainer.service.orders import Order, Warm, Worked
 
 if TYPE_CHECKING:
     from p3o_trainer.runner.runner import Runner
@@ -20,76 +20,80 @@ if TYPE_CHECKING:
 
 class Worker:
     def __init__(self) -> None:
-        self._training: Runner | None = None
+        self._runner: Runner | None = None
         self._lock: BaseFileLock | None = None
-        self._run = self._taught = ""
+        self._run = self._data_version = ""
 
-    def work(self, order: Order) -> Worked:
-        """Do a slice of what is ordered. A failure leaves the run at its last checkpoint."""
+    def work(self, request: TrainRequest) -> TrainResult:
+        """Do one step of the request. A failure leaves the run at its last checkpoint."""
         try:
-            return self._follow(order)
+            return self._follow(request)
         except (P3OError, OSError, MemoryError) as error:
             reason = str(error) or "the trainer ran out of memory"
         except Exception as error:
             traceback.print_exc()
             reason = f"training crashed: {error!r}"
         self.close()
-        return Worked(order.edition, failure=reason)
+        return TrainResult(request.data_version, failure=reason)
 
     def close(self) -> None:
-        training, self._training, self._run, self._taught = self._training, None, "", ""
-        if training:
+        runner, self._runner, self._run, self._data_version = self._runner, None, "", ""
+        if runner:
             # If the disk refuses a new checkpoint, the last one stands.
             with suppress(OSError):
-                training.close()
+                runner.close()
         if self._lock:
             self._lock.release()
 
-    def _follow(self, order: Order) -> Worked:
+    def _follow(self, request: TrainRequest) -> TrainResult:
         from p3o_datasets import open_store
 
-        if self._training is None or order.run != self._run or not Path(order.run).exists():
+        if self._runner is None or request.run != self._run or not Path(request.run).exists():
             self.close()
-            self._training, self._run = self._open(order), order.run
-        training = self._training
-        if order.train and order.edition != self._taught:
-            training.set_demonstrations(open_store(order.store))
-            self._taught = order.edition
-        if order.train and not training.done:
-            training.step()
-        if order.train and training.done and training.position.stage < len(training.method.stages):
+            self._runner, self._run = self._open(request), request.run
+        runner = self._runner
+        if request.train and request.data_version != self._data_version:
+            runner.set_demonstrations(open_store(request.store))
+            self._data_version = request.data_version
+        if request.train and not runner.done:
+            runner.step()
+        if request.train and runner.done and runner.position.stage < len(runner.method.stages):
             raise P3OError(
                 "there is nothing to learn from: every frame is idle, bad, trimmed, driven by the "
                 "agent or outside --only; drive another lap"
             )
-        if self._taught and not order.train:
-            training.save()
-        return Worked(order.edition, training.stage, done=order.train and training.done)
+        if self._data_version and not request.train:
+            runner.save()
+        return TrainResult(request.data_version, runner.stage, done=request.train and runner.done)
 
-    def _open(self, order: Order) -> "Runner":
+    def _open(self, request: TrainRequest) -> "Runner":
         from p3o_trainer.config import RunConfig
         from p3o_trainer.runner.creation import create_run
         from p3o_trainer.runner.runner import Runner
         from p3o_trainer.runs import Run
 
         # Wait for the worker of a killed trainer, which may still be saving this job.
-        self._lock = FileLock(Path(order.store).with_name("worker.lock"))
+        self._lock = FileLock(Path(request.store).with_name("worker.lock"))
         self._lock.acquire()
-        run = Path(order.run)
+        run = Path(request.run)
         if not run.exists():
             # Made aside and then moved, so that a kill never leaves half a run.
             draft = run.with_name(f".{run.name}")
             shutil.rmtree(draft, ignore_errors=True)
-            create_run(draft, order.variant, RunConfig(**asdict(order.plan), device=order.device))
+            create_run(
+                draft, request.variant, RunConfig(**asdict(request.plan), device=request.device)
+            )
             rename(draft, run)
         opened = Run.open(run)
-        if opened.config.device != order.device:
-            opened.write(replace(opened.record, config=replace(opened.config, device=order.device)))
+        if opened.config.device != request.device:
+            opened.write(
+                replace(opened.record, config=replace(opened.config, device=request.device))
+            )
         return Runner.resume(run)
 
 
 def warm_up() -> None:
-    """Pay for imports and compiling while the first lap is being driven."""
+    """Import and compile everything while the first episode is being driven."""
     import numpy as np
     import torch
 
@@ -109,21 +113,21 @@ def warm_up() -> None:
 
 
 def main() -> None:
-    parent = Parent(Order)
+    parent = Parent(TrainRequest)
     warm_up()
     parent.saves_on_exit = True
-    parent.send(Warm())
+    parent.send(WorkerReady())
     worker = Worker()
-    order: Order | None = None
+    request: TrainRequest | None = None
     while True:
-        orders = parent.receive(wait=order is None)
-        order = orders[-1] if orders else order
-        if parent.gone.is_set() or order is None:
+        requests = parent.receive(wait=request is None)
+        request = requests[-1] if requests else request
+        if parent.gone.is_set() or request is None:
             break
-        worked = worker.work(order)
-        parent.send(worked)
-        if worked.done or worked.failure or not order.train:
-            order = None
+        result = worker.work(request)
+        parent.send(result)
+        if result.done or result.failure or not request.train:
+            request = None
     worker.close()
 
 

@@ -1,4 +1,4 @@
-"""A job's own store on the trainer's disk, and the uploads that are on their way into it."""
+"""The trainer's copy of a client's store, and the uploads that update it."""
 
 import math
 import mmap
@@ -18,7 +18,7 @@ from p3o_datasets import (
 )
 from p3o_datasets.store.folder import FILE_BYTES_LIMIT
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol import wire
+from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import digest
 from p3o_teleop.variants import Variant
 
@@ -38,28 +38,28 @@ class Contents(NamedTuple):
     """The latest that can be shown as a ghost."""
 
 
-class Inbox:
+class StoreCopy:
     """One thread calls `take`. Any other may read `contents` and `receiving`."""
 
     def __init__(self, path: Path, variant: Variant) -> None:
         self.path, self._variant = path, variant
         self._store = create_store(path)
         self._spools: dict[tuple[str, int], IO[bytes]] = {}
-        self.contents = self._survey()
+        self.contents = self._scan()
         self._quiet_at = 0.0
 
     @property
     def receiving(self) -> bool:
         return time.monotonic() < self._quiet_at
 
-    def take(self, piece: wire.Upload) -> wire.Received:
+    def take(self, piece: messages.Upload) -> messages.Received:
         self._quiet_at = math.inf
         try:
             return self._take(piece)
         finally:
             self._quiet_at = time.monotonic() + GAP_SECONDS
 
-    def _take(self, piece: wire.Upload) -> wire.Received:
+    def _take(self, piece: messages.Upload) -> messages.Received:
         limit = EPISODE_BYTES_LIMIT if piece.labels_of is None else FILE_BYTES_LIMIT
         if not 0 < piece.size <= limit or piece.offset + len(piece.data) > piece.size:
             raise BadInputError(f"an upload is 1 to {limit:,} bytes, and its pieces lie within it")
@@ -67,18 +67,18 @@ class Inbox:
         if piece.offset == spool.tell():
             spool.write(piece.data)
         if spool.tell() < piece.size:
-            return wire.Received(spool.tell())
+            return messages.Received(spool.tell())
         with self._spools.pop((piece.digest, piece.size)):
             # Mapped, so that an episode of any length is checked in little memory.
             data = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
             if piece.labels_of is None:
                 self._add(episode_from_bytes(data))
             else:
-                self._store.apply_labels(piece.labels_of, wire.decode(data, Labels))
-        self.contents = self._survey()
-        return wire.Received(piece.size)
+                self._store.apply_labels(piece.labels_of, messages.decode(data, Labels))
+        self.contents = self._scan()
+        return messages.Received(piece.size)
 
-    def _spool(self, piece: wire.Upload) -> IO[bytes]:
+    def _spool(self, piece: messages.Upload) -> IO[bytes]:
         """A file with no name, which leaves nothing behind when the trainer is killed."""
         name = piece.digest, piece.size
         if (spool := self._spools.pop(name, None)) is None:
@@ -96,7 +96,7 @@ class Inbox:
             raise BadInputError(f"a job holds at most {EPISODE_LIMIT:,} episodes; use a new store")
         self._store.add(episode)
 
-    def _survey(self) -> Contents:
+    def _scan(self) -> Contents:
         episodes = self._store.everything()
         revisions = {episode.id: episode.labels.revision for episode in episodes}
         kept = [episode for episode in episodes if not episode.labels.deleted]

@@ -1,19 +1,27 @@
-"""The process that answers a window's frames with actions, so that the window needs no torch."""
+"""The inference worker: it turns a window's frames into actions, so the window needs no torch."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.messages import Answer, Failure, Frame, Loaded
-from p3o_teleop.protocol.wire import Weights
+from p3o_teleop.protocol.messages import Action, Decision, Failure, Frame, Loaded, Weights
 from p3o_teleop.spec import FRAME_SHAPE
 from p3o_teleop.utils.processes import Parent
+
+if TYPE_CHECKING:
+    from p3o_trainer.evaluation.policy import LoadedPolicy
+
+
+def decision_of(policy: "LoadedPolicy") -> Decision:
+    prompted = policy.prompted
+    return Decision(policy.probabilities, b"" if prompted is None else prompted.tobytes())
 
 
 def main() -> None:
     parent = Parent(Weights | Frame)
     from p3o_trainer.evaluation.policy import LoadedPolicy
     from p3o_trainer.policy_files import decode_policy
-    from p3o_trainer.service.sight import sight_of
     from p3o_trainer.threads import use_threads
 
     use_threads(1)
@@ -31,7 +39,7 @@ def main() -> None:
                     policy.reset()
                 frame = np.frombuffer(message.rgb, np.uint8).reshape(FRAME_SHAPE)
                 action = tuple(policy(frame.copy()).tolist())
-                parent.send(Answer(message.number, action, sight_of(policy)))
+                parent.send(Action(message.number, action, decision_of(policy)))
 
 
 if __name__ == "__main__":

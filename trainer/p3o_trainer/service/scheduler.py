@@ -1,0 +1,222 @@
+"""Decides which job the worker trains, and reports the status of each job."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.protocol import messages
+from p3o_teleop.protocol.address import is_locked
+from p3o_teleop.protocol.messages import (
+    METHOD_NAMES,
+    Device,
+    PreviewRequest,
+    State,
+    Status,
+    TrainRequest,
+    TrainResult,
+    WorkerReady,
+    require_method,
+)
+from p3o_teleop.utils.processes import Child, Ended
+from p3o_trainer.runs import Run
+from p3o_trainer.service.display import Display
+from p3o_trainer.service.jobs import JOB_RECORD, JOBS, Job, RetryLaterError, read_record
+
+Post = Callable[[Callable[[], object]], None]
+"""Asks the server's thread to make a call."""
+
+OFFERED = METHOD_NAMES[:5]
+"""The methods that a window cycles through. The others are for comparison, and go by name."""
+JOB_LIMIT = 100
+"""The most jobs that may have a window or unfinished work."""
+BACKLOG_SECONDS = 10
+"""While episodes pour in, the worker takes them up this often, since each time has its price."""
+SILENCE_SECONDS = 15
+"""The worker reports about once a second."""
+
+
+class Scheduler:
+    """Trains one job until it has no work left, then the job that has waited longest."""
+
+    def __init__(self, workspace: Path, device: Device, display: Display, post: Post) -> None:
+        self.jobs: dict[str, Job] = {}
+        self.current: Job | None = None
+        self._workspace, self._display, self._post = workspace, display, post
+        self._device = device
+        self._worker: Child | None = None
+        self._request: TrainRequest | None = None
+        self._requested_at = 0.0
+        self._start_worker()
+
+    def resume_unfinished(self) -> None:
+        for record in sorted(self._workspace.glob(f"{JOBS}/*/{JOB_RECORD}")):
+            name = record.parent.name
+            try:
+                job = Job(self._workspace, name, read_record(record.parent).variant)
+            except (P3OError, OSError) as error:
+                self._display.log(f"left a job aside: {error}")
+                continue
+            if job.has_work:
+                self.jobs[name] = job
+            else:
+                job.close()
+
+    def open(self, name: str, request: messages.Open) -> None:
+        if request.plan.method is not None:
+            require_method(request.plan.method)
+        if name not in self.jobs and len(self.jobs) >= JOB_LIMIT:
+            raise RetryLaterError(
+                f"the trainer has {JOB_LIMIT} jobs already; laps are kept meanwhile"
+            )
+        job = self.jobs.get(name) or Job(self._workspace, name, request.variant)
+        job.follow(request.plan)
+        job.seen()
+        self.jobs[name] = job
+
+    def tick(self) -> None:
+        self._choose()
+        for job in [*self.jobs.values()]:
+            if not (job is self.current or job.present or job.has_work):
+                self.jobs.pop(job.name).close()
+        if self.current:
+            self._send_request(self.current)
+
+    def status(self, name: str | None) -> Status:
+        """Return the status of the named job, or of the current job for None."""
+        job = self.current if name is None else self.jobs.get(name)
+        if job is None:
+            idle = name is None and self._ready
+            return Status(State.WAITING if idle else State.STARTING, methods=OFFERED)
+        contents = job.copy.contents
+        return Status(
+            *self._state(job),
+            stage=job.stage,
+            method=str(job.plan.method),
+            methods=OFFERED,
+            run=str(job.run) if job.run.exists() else "",
+            episodes=contents.episodes,
+            lap_score=contents.lap.score if contents.lap else None,
+        )
+
+    def preview_request(self) -> PreviewRequest:
+        job = self.current
+        if job is None or not job.run.exists():
+            return PreviewRequest()
+        lap = job.copy.contents.lap
+        return PreviewRequest(str(job.run), job.has_work, str(job.copy.path), lap.id if lap else "")
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        for job in self.jobs.values():
+            job.close()
+
+    def _state(self, job: Job) -> tuple[State, str]:
+        if job.failure:
+            return State.FAILED, job.failure
+        if job.record.paused:
+            return State.PAUSED, ""
+        if job.record.finished == job.data_version:
+            return State.FINISHED, ""
+        if self.current and job is not self.current and self.current.has_work:
+            return State.BUSY, "the trainer is on another job; these laps are kept, and wait"
+        if not self._ready:
+            return State.STARTING, "loading torch and the simulator"
+        if not job.has_work:
+            return State.WAITING, ""
+        silence = time.monotonic() - self._heard_at
+        if self._request and self._request.train and silence > SILENCE_SECONDS:
+            return State.SLOW, f"training has not reported for {silence:.0f} s"
+        return State.TRAINING, ""
+
+    def _choose(self) -> None:
+        """Choose the current job. If none has work, prefer one whose window is open."""
+        current = self.current
+        if current and current.has_work:
+            return
+        jobs = [current] if current else []
+        jobs += self.jobs.values()
+        chosen = max(jobs, key=lambda job: 2 if job.has_work else job.present, default=None)
+        if chosen and chosen is not current:
+            self.current = self.jobs[chosen.name] = self.jobs.pop(chosen.name)
+
+    def _send_request(self, job: Job) -> None:
+        request, now = job.train_request(self._device), time.monotonic()
+        more_to_come = request.train and job.copy.receiving
+        if request == self._request or (
+            more_to_come and now < self._requested_at + BACKLOG_SECONDS
+        ):
+            return
+        if self._worker is None and not job.failure:
+            self._start_worker()
+        if self._worker:
+            self._worker.send(request)
+            self._request, self._requested_at, self._heard_at = request, now, now
+
+    def _start_worker(self) -> None:
+        self._ready, self._heard_at = False, time.monotonic()
+        self._worker = Child(
+            ["p3o_trainer.service.worker"],
+            WorkerReady | TrainResult,
+            lambda message: self._post(partial(self._on_message, message)),
+        )
+
+    def _on_message(self, message: WorkerReady | TrainResult | Ended) -> None:
+        self._heard_at, job = time.monotonic(), self.current
+        match message:
+            case WorkerReady():
+                self._ready = True
+            case Ended():
+                self._worker = self._request = None
+                if job:
+                    fix = "resume continues from the last checkpoint"
+                    job.fail(job.data_version, f"the training process {message}; {fix}")
+            case TrainResult(data_version) if job and data_version == job.data_version:
+                job.stage = message.stage or job.stage
+                if message.failure:
+                    job.fail(data_version, message.failure)
+                    self._request = None
+                elif message.done:
+                    self._finish(job, data_version)
+
+    def _finish(self, job: Job, data_version: str) -> None:
+        try:
+            job.finish(data_version)
+        except OSError as error:
+            job.fail(data_version, f"the trainer cannot use its disk: {error.strerror}")
+
+
+class RunViewer:
+    """Replaces the scheduler in `p3o serve --show`, which shows one run and trains nothing."""
+
+    current = None
+
+    def __init__(self, path: Path) -> None:
+        self.jobs: dict[str, Job] = {}
+        self._run = Run.open(path)
+        if self._run.config.source_code:
+            raise BadInputError(
+                f"{path} prompts a source that was trained elsewhere, and cannot be watched; "
+                "score it with p3o eval"
+            )
+        self._in_training = False
+        self.tick()
+
+    def open(self, name: str, request: messages.Open) -> None:
+        raise BadInputError("this trainer only shows a run; start it without --show")
+
+    def tick(self) -> None:
+        # A folder that cannot be written to cannot be locked either.
+        with suppress(OSError):
+            self._in_training = is_locked(self._run.lock)
+
+    def status(self, name: str | None) -> Status:
+        state = State.TRAINING if self._in_training else State.FINISHED
+        stage = "".join(metric.stage for metric in self._run.metrics(-1))
+        return Status(state, stage=stage, method=self._run.config.method, run=str(self._run.path))
+
+    def preview_request(self) -> PreviewRequest:
+        return PreviewRequest(str(self._run.path), latest=self._in_training)
