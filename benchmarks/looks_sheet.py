@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 
 from p3o_datasets import create_store
 from p3o_trainer import load_policy, transfer
-from p3o_trainer.experiments.grid import read_grids
+from p3o_trainer.experiments.grid import Planner, read_grids
 from p3o_trainer.experiments.laps import scripted_lap
-from p3o_trainer.experiments.plan import Planner
 
 COLUMNS, FRAME = 5, 150
 

@@ -36,12 +36,12 @@ def corrected_episode(run, variant, track):
 
     def choose(environment):
         nonlocal held_until, scripted
-        frame, pose, action = environment.frame, environment.pose, policy(environment.state)
-        in_trouble = nearest_tile(environment.course, pose)[1] > STRAYED or pose.speed < 5
+        frame, pose, action = environment.frame, environment.pose, policy(environment.observe())
+        in_trouble = nearest_tile(environment.track, pose)[1] > STRAYED or pose.speed < 5
         if in_trouble and frame >= max(held_until, FPS):
             held_until, scripted = frame + FPS, ScriptedDriver(track + frame)
         if frame < held_until:
-            return scripted.act(environment.course, pose), "scripted"
+            return scripted.act(environment.track, pose), "scripted"
         return action, "agent"
 
     return record(variant, track, choose, EPISODE_FRAMES)

@@ -11,8 +11,8 @@ from distributed import Client, LocalCluster
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import METHOD_NAMES
 from p3o_trainer.experiments.report import write_report
-from p3o_trainer.experiments.results import Folder
-from p3o_trainer.experiments.running import Tally, run_experiment
+from p3o_trainer.experiments.results import ResultsFolder
+from p3o_trainer.experiments.running import CellCounts, run_experiment
 from tests.commands import p3o_json
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
@@ -39,13 +39,13 @@ def write(tmp_path, text):
 
 
 def results_in(folder):
-    (results,) = Folder(folder).read()[0].values()
+    (results,) = ResultsFolder(folder).read()[0].values()
     return results
 
 
 def test_the_smoke_grid_runs_and_reports_every_method(tmp_path):
-    tally = p3o_json("experiment", EXPERIMENTS / "smoke.toml", "--out", tmp_path, "--workers", 1)
-    assert tally == {"finished": len(METHOD_NAMES), "skipped": 0, "failed": 0}
+    counts = p3o_json("experiment", EXPERIMENTS / "smoke.toml", "--out", tmp_path, "--workers", 1)
+    assert counts == {"finished": len(METHOD_NAMES), "skipped": 0, "failed": 0}
     files = p3o_json("report", tmp_path)["files"]
     assert [Path(file).name for file in files] == ["report.md", "results.csv", "curves-1.png"]
     rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
@@ -55,7 +55,7 @@ def test_the_smoke_grid_runs_and_reports_every_method(tmp_path):
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
     grid = write(tmp_path, SMALL + "settings = { updates = 2 }")
-    assert run_experiment(grid, tmp_path / "local", workers=1) == Tally(finished=4)
+    assert run_experiment(grid, tmp_path / "local", workers=1) == CellCounts(finished=4)
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
@@ -68,9 +68,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
             killed.append(busy[0])
 
         threading.Thread(target=kill_a_busy_worker, daemon=True).start()
-        tally = run_experiment(grid, tmp_path / "cluster", cluster.scheduler_address)
+        counts = run_experiment(grid, tmp_path / "cluster", cluster.scheduler_address)
     assert killed
-    assert tally == Tally(finished=4)
+    assert counts == CellCounts(finished=4)
 
     def essence(folder):
         return [
@@ -87,9 +87,11 @@ def test_only_changed_cells_run_again_and_a_failure_stops_no_other(tmp_path):
         'variants = "env2"\nframes = 5000\ntracks = 1\nmethods = ["mine.py:broken", "zero-shot"]\n'
     )
     out = tmp_path / "out"
-    assert run_experiment(write(tmp_path, text), out, workers=1) == Tally(finished=1, failed=1)
+    assert run_experiment(write(tmp_path, text), out, workers=1) == CellCounts(finished=1, failed=1)
     changed = text.replace('"mine.py:broken", ', "").replace("tracks = 1", "tracks = [1, 2]")
-    assert run_experiment(write(tmp_path, changed), out, workers=1) == Tally(finished=1, skipped=1)
+    assert run_experiment(write(tmp_path, changed), out, workers=1) == CellCounts(
+        finished=1, skipped=1
+    )
     assert [len(result.outcome.scores) for result in results_in(out)] == [1, 2]
     assert "zero-shot, tracks 2" in write_report(out)[0].read_text(encoding="utf-8")
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from p3o_trainer.experiments import tables
-from p3o_trainer.experiments.results import Folder
+from p3o_trainer.experiments.results import ResultsFolder
 
 ROOT = Path(__file__).parents[2]
 
 
 def rows_of(experiment):
-    grids, unfinished = Folder(ROOT / "experiments" / "results" / experiment).read()
+    grids, unfinished = ResultsFolder(ROOT / "experiments" / "results" / experiment).read()
     assert not unfinished
     return [tables.arrange(results) for results in grids.values()]
 

@@ -1,33 +1,32 @@
 """`p3o bench`."""
 
 from importlib.util import find_spec
-from typing import Literal
+from typing import Literal, get_args
 
 from rich.table import Column, Table
 
 from p3o_teleop.utils import console
 from p3o_teleop.utils.processes import usable_cores
 
+Part = Literal["simulator", "ppo", "commands"]
 
-def bench(
-    *, only: Literal["simulator", "ppo", "commands"] | None = None, json: bool = False
-) -> None:
+
+def bench(*, only: Part | None = None, json: bool = False) -> None:
     """Measure speed beside Gymnasium, EnvPool and Stable-Baselines3. It takes about two minutes.
 
     Args:
         only: Measure just this part.
         json: Write the rows as JSON.
     """
-    from p3o_trainer.bench import launches, learners, simulators
+    from p3o_trainer.bench import measurements
 
     for peer in ("envpool", "stable_baselines3"):
         if not find_spec(peer):
             console.say(f"{peer} is left out; to add it, pip install {peer} opencv-python-headless")
-    parts = {"simulator": simulators, "ppo": learners, "commands": launches}
     rows = []
     with console.progress_bar() as bar:
-        for name in bar.track([only] if only else list(parts), description="measuring"):
-            rows += parts[name].measure()
+        for name in bar.track([only] if only else get_args(Part), description="measuring"):
+            rows += getattr(measurements, name)()
 
     number, ratio = Column(justify="right"), Column("ratio", justify="right")
     table = Table(f"on {usable_cores()} cores", number, "", ratio, "against", box=None)

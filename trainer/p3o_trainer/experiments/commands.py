@@ -31,11 +31,11 @@ def experiment(
     from p3o_trainer.experiments.running import run_experiment
 
     with redirect_stdout(sys.stderr):
-        tally = run_experiment(file, out, scheduler, workers)
-    line = f"{tally.finished} cells run and {tally.skipped} skipped. Next: p3o report {out}"
-    console.report(tally, line, json=json)
-    if tally.failed:
-        raise P3OError(f"{tally.failed} cells failed; mend the causes above, and run it again")
+        counts = run_experiment(file, out, scheduler, workers)
+    line = f"{counts.finished} cells run and {counts.skipped} skipped. Next: p3o report {out}"
+    console.report(counts, line, json=json)
+    if counts.failed:
+        raise P3OError(f"{counts.failed} cells failed; mend the causes above, and run it again")
 
 
 def report(folder: Path, /, *, json: bool = False) -> None:

@@ -1,57 +1,28 @@
-"""Reads an experiment's TOML file into cells, and refuses a mistake before any of them starts."""
+"""Reads an experiment's TOML file, and resolves every cell before any of them starts."""
 
 import hashlib
 import itertools
-import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from p3o_datasets import Episode, open_store
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import DEFAULT_METHOD
-from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils.files import read_toml, require_known
-from p3o_trainer.config import RunConfig
-from p3o_trainer.experiments.laps import Driving
+from p3o_teleop.utils.plugins import is_plugin
+from p3o_teleop.variants import Variant, load_variant
+from p3o_trainer.experiments.results import Cell
+from p3o_trainer.experiments.tasks import Lap
+from p3o_trainer.methods import Method, method_of
+from p3o_trainer.policy_files import decode_policy, read_policy
+from p3o_trainer.runner.budget import Budget
 
 CELL_LIMIT = 100_000
-
-
-class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """One run and its score. In the file, each field may be a list, and be named in the plural."""
-
-    method: str = DEFAULT_METHOD
-    variant: str
-    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    laps: Annotated[int, Meta(ge=1, le=1000)] = 1
-    driving: Driving = "keys"
-    store: str | None = None
-    """Its first `laps` episodes in the variant take the place of scripted ones."""
-    source: str = "source"
-    frames: Annotated[int, Meta(gt=0)] | None = None
-    seconds: Annotated[float, Meta(gt=0)] | None = None
-    tracks: Annotated[int, Meta(ge=1, le=len(TEST_SEEDS))] = 20
-    settings: dict[str, float] = {}
-
-    @property
-    def config(self) -> RunConfig:
-        return RunConfig(
-            method=self.method,
-            seed=self.seed,
-            seconds=self.seconds,
-            frames=self.frames,
-            settings=self.settings,
-            device="cpu",
-        )
-
-    def file_name(self, inputs: object) -> str:
-        """Changes with any field, and with the content of whatever the fields name."""
-        digest = hashlib.sha256(msgspec.json.encode([self, inputs], order="sorted")).hexdigest()
-        words = f"{Path(self.method).name}_{Path(self.variant).stem}_{self.seed}"
-        return f"{re.sub(r'[^A-Za-z0-9_-]', '-', words)[:80]}_{digest[:12]}.json"
 
 
 Grids = dict[str, list[Cell]]
@@ -91,3 +62,66 @@ def _combinations(fields: dict[str, Any]) -> list[dict[str, Any]]:
     if not 0 < len(rows) <= CELL_LIMIT:
         raise ValueError(f"a grid has from 1 to {CELL_LIMIT:,} cells; check its lists")
     return [dict(zip(fields, row, strict=True)) for row in rows]
+
+
+class PlannedCell(NamedTuple):
+    cell: Cell
+    name: str
+    """Of its result's file."""
+    variant: Variant
+    method: Method
+    method_code: bytes | None
+    source: bytes
+    demonstrations: list[Lap | Episode]
+
+
+class Planner:
+    def __init__(self, folder: Path) -> None:
+        """Paths in the experiment's file are relative to `folder`."""
+        self._folder = folder
+        self._source, self._store = cache(self._read_source), cache(open_store)
+
+    def plan(self, cell: Cell) -> PlannedCell:
+        variant = load_variant(self._near(cell.variant))
+        code, config = None, cell.config
+        if is_plugin(cell.method):
+            config = replace(config, method=str(self._folder / cell.method))
+        method = method_of(config)
+        Budget(config, method, repeat=1).require_room(0)
+        if is_plugin(cell.method):
+            code = Path(config.method.rpartition(":")[0]).read_bytes()
+        source, digest = self._source(cell.source)
+        shown = self._demonstrations(cell, variant) if method.needs_demonstrations else []
+        stored = [(each.id, each.labels) for each in shown if isinstance(each, Episode)]
+        name = cell.file_name([variant, code or repr(method), digest, stored])
+        return PlannedCell(cell, name, variant, method, code, source, shown)
+
+    def _near(self, name: str) -> str:
+        return str(self._folder / name) if Path(name).suffix else name
+
+    def _read_source(self, name: str) -> tuple[bytes, str]:
+        if is_plugin(name):
+            raise BadInputError(f"{name}: an experiment's source is a run or a policy file")
+        data = read_policy(name if name == "source" else self._folder / name)
+        decode_policy(data, name)
+        return data, hashlib.sha256(data).hexdigest()
+
+    def _demonstrations(self, cell: Cell, variant: Variant) -> list[Lap | Episode]:
+        if cell.store is None:
+            return [Lap(variant, cell.seed, lap, cell.driving) for lap in range(cell.laps)]
+        found = [each for each in self._store(self._folder / cell.store) if each.variant == variant]
+        if len(found) < cell.laps:
+            raise BadInputError(
+                f"{cell.store} has {len(found)} episodes in {variant.name}, not {cell.laps}; "
+                "lower laps, or record more"
+            )
+        return list(found[: cell.laps])
+
+
+def share_training(cells: list[PlannedCell]) -> list[list[PlannedCell]]:
+    """Cells that differ only in a variant that their method never sees need one training run."""
+    groups = defaultdict(list)
+    for each in cells:
+        alike = replace(each.cell, variant="") if each.method.ignores_target else each.cell
+        groups[msgspec.json.encode(alike)].append(each)
+    return list(groups.values())

@@ -7,33 +7,27 @@ import numpy as np
 
 from p3o_datasets import DriverKind, Episode, Setup, make_episode
 from p3o_datasets.store.schema import DRIVER_KINDS
-from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.envs.laps import Progress
 from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver
+from p3o_teleop.envs.target import Box2DEnv, play
 from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track, make_track
-from p3o_teleop.spec import (
-    DRIVING_SEEDS,
-    Actions,
-    Pose,
-    as_actions,
-)
+from p3o_teleop.spec import DRIVING_SEEDS, Actions, Pose, as_actions
 from p3o_teleop.variants import Variant
 
 Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
-"""As the recorder's scripted driver on keys or a stick; a quarter of a lap; a lap with long idling,
-a spin and half of its length off the road; a lap whose actions are shuffled; random keys."""
+"""The kind of scripted episode. docs/experiments.md describes each."""
 
-_LONGEST, _RANDOM_FRAMES = 4000, 1400
-_LAPS_A_SEED = 1000
+_MAX_FRAMES, _RANDOM_FRAMES = 4000, 1400
+_LAPS_PER_SEED = 1000
 
-Choose = Callable[[VariantCarRacing], tuple[Actions, DriverKind]]
-"""The next action, and who chose it."""
+Choose = Callable[[Box2DEnv], tuple[Actions, DriverKind]]
+"""Returns the next action, and who chose it."""
 
 
 def scripted_lap(
-    variant: Variant, seed: int, lap: int, driving: Driving = "keys", frames: int = _LONGEST
+    variant: Variant, seed: int, lap: int, driving: Driving = "keys", frames: int = _MAX_FRAMES
 ) -> Episode:
-    track_seed = DRIVING_SEEDS[(seed * _LAPS_A_SEED + lap) % len(DRIVING_SEEDS)]
+    track_seed = DRIVING_SEEDS[(seed * _LAPS_PER_SEED + lap) % len(DRIVING_SEEDS)]
     rng = np.random.default_rng(track_seed)
     frames = min(frames, _RANDOM_FRAMES) if driving == "random" else frames
     share = 0.25 if driving == "quarter" else 1
@@ -46,26 +40,30 @@ def scripted_lap(
 
 def record(variant: Variant, seed: int, choose: Choose, frames: int, share: float = 1) -> Episode:
     """Drive for so many frames, or until more than that share of the lap is behind the car."""
-    environment = VariantCarRacing(variant)
-    observations, poses, steps = [environment.reset(seed=seed)[0]], [environment.pose], []
-    progress = Progress(environment.course)
-    for _ in range(frames):
-        action, driver = choose(environment)
-        observation, reward, terminated, _, _ = environment.step(action)
-        observations.append(observation)
-        poses.append(environment.pose)
-        steps.append((action, reward, DRIVER_KINDS.index(driver)))
+    env = Box2DEnv(variant)
+    env.reset(seed)
+    observations, poses, steps, drivers = [env.observe()], [env.pose], [], []
+    progress = Progress(env.track)
+
+    def drive(_: object) -> Actions:
+        action, driver = choose(env)
+        drivers.append(DRIVER_KINDS.index(driver))
+        return action
+
+    for step in play(env, drive, frames):
+        observations.append(env.observe())
+        poses.append(env.pose)
+        steps.append(step)
         progress.update(poses[-1])
-        if terminated or progress.finished or progress.share > share:
+        if progress.finished or progress.share > share:
             break
-    actions, rewards, drivers = zip(*steps, strict=True)
     return make_episode(
         Setup(variant=variant, seed=seed, look_seed=seed, driver="scripted"),
         "lap" if progress.finished else "kept",
         observations=np.stack(observations),
         poses=np.array(poses, np.float32),
-        actions=np.stack(actions),
-        rewards=np.array(rewards),
+        actions=np.stack([step.action for step in steps]),
+        rewards=np.array([step.reward for step in steps]),
         drivers=np.array(drivers, np.uint8),
     )
 
@@ -86,7 +84,7 @@ def _driver(track_seed: int, driving: Driving, rng: np.random.Generator) -> Choo
             return as_actions([1, 1, 0])
         return scripted.act(track, pose)
 
-    return lambda environment: (act(environment.frame, environment.pose), "scripted")
+    return lambda env: (act(env.frame, env.pose), "scripted")
 
 
 def _half_off_the_road(track: Track) -> Track:

@@ -1,15 +1,23 @@
-"""Writes an experiment's `report.md`, `results.csv` and figures."""
+"""Writes an experiment's `report.md`, CSV files and figures."""
 
 import csv
+import math
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from p3o_teleop.errors import BadInputError
 from p3o_trainer.evaluation.statistics import summarise
-from p3o_trainer.experiments import figures, tables
-from p3o_trainer.experiments.results import Folder, Result
+from p3o_trainer.experiments import tables
+from p3o_trainer.experiments.results import CellResult, Outcome, ResultsFolder
 
+_MAX_PANELS = 12
+_LIMITS = (-120, 1000)
 _METHOD = f"""\
 Scores are means over the test tracks on Gymnasium's engine, with 95% intervals across seeds or,
 for one seed, across tracks. Rows in italics are the paper's. A run has converged at its first
@@ -20,7 +28,7 @@ median seed is given. A cost is the median of the target frames, and the longest
 
 def write_report(path: Path) -> list[Path]:
     """Returns the files that it wrote."""
-    grids, unfinished = Folder(path).read()
+    grids, unfinished = ResultsFolder(path).read()
     if not grids:
         raise BadInputError(f"{path} has no finished cell yet; run p3o experiment first")
     parts, written = ["# Results", _METHOD.strip()], [path / "report.md", path / "results.csv"]
@@ -35,13 +43,13 @@ def write_report(path: Path) -> list[Path]:
         parts += ["### Cost: target frames, seconds", tables.cost_table(rows)]
         if any(result.outcome.curve for result in results):
             parts += ["### Convergence: frames, decisions, seconds", tables.convergence_table(rows)]
-            if len(tables.variants_of(rows)) <= figures.MOST_PANELS:
+            if len(tables.variants_of(rows)) <= _MAX_PANELS:
                 written.append(path / f"curves-{number}.png")
-                figures.draw_curves(rows, written[-1])
+                _draw_curves(rows, written[-1])
                 parts.append(f"![Learning curves]({written[-1].name})")
         if len({result.cell.laps for result in results}) > 1:
             written.append(path / f"laps-{number}.png")
-            figures.draw_laps(results, written[-1])
+            _draw_laps(results, written[-1])
             parts.append(f"![Score against the number of laps]({written[-1].name})")
     written[0].write_text("\n\n".join(parts) + "\n", encoding="utf-8")
     records = [_record(title, result) for title, results in grids.items() for result in results]
@@ -52,7 +60,7 @@ def write_report(path: Path) -> list[Path]:
     return written
 
 
-def _record(title: str, result: Result) -> dict[str, object]:
+def _record(title: str, result: CellResult) -> dict[str, object]:
     outcome = result.outcome
     scores, converged = summarise(outcome.scores), tables.convergence_of(outcome)
     record = {"grid": title, **msgspec.structs.asdict(result.cell)} | {
@@ -69,3 +77,62 @@ def _record(title: str, result: Result) -> dict[str, object]:
         key: f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
         for key, value in record.items()
     }
+
+
+def _draw_curves(rows: tables.Rows, path: Path) -> None:
+    """A panel for each variant. A method that does not drive in the target is a level line."""
+    variants = tables.variants_of(rows)
+    columns = min(len(variants), 3)
+    lines = math.ceil(len(variants) / columns)
+    figure = Figure((4 * columns + 2.6, 3 * lines + 0.6), layout="constrained")
+    legend = {}
+    for number, variant in enumerate(variants, 1):
+        axes = figure.add_subplot(lines, columns, number, ylim=_LIMITS)
+        axes.set_title(variant, parse_math=False)
+        axes.grid(alpha=0.25)
+        for index, (label, row) in enumerate(rows.items()):
+            colour = colormaps["tab20"]((2 * index + index // 10) % 20)
+            if variant in row and row[variant][0].curve:
+                legend[label] = _draw_curve(axes, row[variant], colour)
+            elif variant in row:
+                legend[label] = axes.axhline(
+                    tables.score_of(row[variant]).mean, color=colour, ls="--", lw=1
+                )
+    figure.supxlabel("target frames, thousands")
+    figure.supylabel("score")
+    texts = figure.legend(legend.values(), legend, loc="outside right center").get_texts()
+    for text in texts:
+        text.set_parse_math(False)
+    figure.savefig(path, dpi=90)
+
+
+def _draw_curve(axes: Axes, outcomes: list[Outcome], colour: tuple[float, ...]) -> Line2D:
+    """The mean over seeds of the selection score, with its 95% interval."""
+    frames = np.linspace(0, max(outcome.target_frames for outcome in outcomes), 200)
+    curves = [
+        np.interp(frames, [p.target_frames for p in each.curve], [p.score for p in each.curve])
+        for each in outcomes
+    ]
+    points = [summarise(column) for column in np.transpose(curves)]
+    mean, half = np.array([(point.mean, point.ci95) for point in points]).T
+    axes.fill_between(frames / 1000, mean - half, mean + half, color=colour, alpha=0.12, lw=0)
+    return axes.plot(frames / 1000, mean, color=colour)[0]
+
+
+def _draw_laps(results: list[CellResult], path: Path) -> None:
+    figure = Figure((6, 3.8), layout="constrained")
+    axes = figure.add_subplot(ylim=_LIMITS, xlabel="laps", ylabel="score")
+    series: dict[str, dict[int, list[Outcome]]] = {}
+    for result in results:
+        by_laps = series.setdefault(f"{result.cell.method} in {result.cell.variant}", {})
+        by_laps.setdefault(result.cell.laps, []).append(result.outcome)
+    for label, by_laps in series.items():
+        laps = sorted(by_laps)
+        scores = [tables.score_of(by_laps[count]) for count in laps]
+        means, halves = [each.mean for each in scores], [each.ci95 for each in scores]
+        axes.errorbar(laps, means, halves, marker="o", capsize=3, label=label)
+    axes.set_xticks(sorted({result.cell.laps for result in results}))
+    axes.grid(alpha=0.25)
+    for text in axes.legend().get_texts():
+        text.set_parse_math(False)
+    figure.savefig(path, dpi=90)

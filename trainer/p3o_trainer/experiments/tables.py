@@ -5,19 +5,34 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, median
 
 from p3o_trainer.evaluation.statistics import Scores, summarise
-from p3o_trainer.experiments import paper
 from p3o_trainer.experiments.grid import Cell
-from p3o_trainer.experiments.results import Outcome, Point, Result
+from p3o_trainer.experiments.results import CellResult, CurvePoint, Outcome
+
+# The figures that the P3O paper reports (You et al., 2023).
+PAPER_VARIANTS = ("env1", "env2", "env3", "env4", "env5", "env6")
+PAPER_SCORES = {
+    "p3o": (887.4, 862.6, 854.4, 888.1, 891.4, 880.8),
+    "p3o-step1": (607.5, 453.9, 414.1, 379.5, 338.9, 186.7),
+    "p3o-step2": (246.5, 173.2, 393.8, 570.0, 466.5, 329.3),
+    "ppo": (176.8, 304.3, 288.8, 207.1, 177.8, 128.9),
+    "ppo-ft": (337.7, 84.3, 346.4, 327.7, 387.4, 240.6),
+    "lusr": (808.3, 830.1, 791.3, 833.0, -58.5, -0.2),
+    "wappo": (711.3, 659.8, 425.7, 615.1, 579.7, -19.1),
+}
+"""Its Table I, and the ablation of its Table III."""
+PAPER_STEPS = {"p3o": (470_000, 310_000, 210_000, 440_000, 620_000, 410_000)}
+"""Its Table II."""
+
 
 CONVERGED = 850
 """A run has converged at its first selection score this high: about the paper's lowest P3O."""
 
 Rows = dict[str, dict[str, list[Outcome]]]
 """By label and variant, the outcome of each seed."""
-_MOST_COLUMNS = 8
+_MAX_COLUMNS = 8
 
 
-def arrange(results: list[Result]) -> Rows:
+def arrange(results: list[CellResult]) -> Rows:
     """A row's label has its method, and each other field that varies within the grid."""
     fields = [name for name in Cell.__struct_fields__ if name not in ("method", "variant", "seed")]
     varying = [name for name in fields if len({str(getattr(r.cell, name)) for r in results}) > 1]
@@ -41,7 +56,7 @@ def score_of(outcomes: list[Outcome]) -> Scores:
     return summarise(fmean(outcome.scores) for outcome in outcomes)
 
 
-def convergence_of(outcome: Outcome) -> Point | None:
+def convergence_of(outcome: Outcome) -> CurvePoint | None:
     return next((point for point in outcome.curve if point.score >= CONVERGED), None)
 
 
@@ -50,7 +65,7 @@ def score_table(rows: Rows) -> str:
         score = score_of(outcomes)
         return f"{score.mean:z.0f} ± {score.ci95:.0f}"
 
-    return _table(rows, entry, paper.SCORES)
+    return _table(rows, entry, PAPER_SCORES)
 
 
 def convergence_table(rows: Rows) -> str:
@@ -62,7 +77,7 @@ def convergence_table(rows: Rows) -> str:
         return f"{frames / 1000:.0f}k, {frames / outcomes[0].repeat / 1000:.0f}k, {seconds:.0f} s"
 
     driving = {label: row for label, row in rows.items() if next(iter(row.values()))[0].curve}
-    return _table(driving, entry, paper.STEPS_TO_CONVERGE)
+    return _table(driving, entry, PAPER_STEPS)
 
 
 def cost_table(rows: Rows) -> str:
@@ -85,10 +100,10 @@ def _table(
     lines = [["", *map(as_text, variants)]]
     for label, row in rows.items():
         lines.append([as_text(label), *(entry(row[v]) if v in row else "" for v in variants)])
-        theirs = dict(zip(paper.VARIANTS, published.get(label, ()), strict=False))
+        theirs = dict(zip(PAPER_VARIANTS, published.get(label, ()), strict=False))
         if theirs.keys() & row.keys():
             cells = (f"*{theirs[v]:z,.0f}*" if v in theirs else "" for v in variants)
             lines.append([f"*{label}, in the paper*", *cells])
     tall: Iterable[Sequence[str]] = zip(*lines, strict=True)
-    header, *body = tall if len(variants) > _MOST_COLUMNS else lines
+    header, *body = tall if len(variants) > _MAX_COLUMNS else lines
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])

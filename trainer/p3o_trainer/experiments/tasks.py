@@ -7,7 +7,6 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,7 +18,7 @@ from p3o_trainer.config import RunConfig
 from p3o_trainer.evaluation.policy import load_policy
 from p3o_trainer.evaluation.scoring import evaluate
 from p3o_trainer.experiments.laps import Driving, scripted_lap
-from p3o_trainer.experiments.results import Outcome, Point
+from p3o_trainer.experiments.results import CurvePoint, Outcome
 from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
 from p3o_trainer.threads import use_threads
@@ -29,7 +28,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class Task(Struct):
-    """One training. A method that never sees its target is scored in several variants."""
+    """One training run. A method that never sees its target is scored in several variants."""
 
     config: RunConfig
     variants: list[Variant]
@@ -46,21 +45,18 @@ class Lap(Struct, frozen=True):
     driving: Driving
 
 
-def drive(request: bytes) -> bytes:
-    lap = msgspec.msgpack.decode(request, type=Lap)
+def drive(lap: Lap) -> bytes:
     with _ONE_AT_A_TIME:
         return episode_to_bytes(scripted_lap(lap.variant, lap.seed, lap.lap, lap.driving))
 
 
-def work(request: bytes) -> bytes:
-    """A `Task` to its list of `Outcome`, or to the cause of its failure."""
+def work(task: Task) -> list[Outcome] | str:
+    """Return an outcome for each variant, or the cause of the failure."""
     with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder:
         try:
-            outcomes = _work(msgspec.msgpack.decode(request, type=Task), Path(folder))
+            return _work(task, Path(folder))
         except Exception as error:
-            known = isinstance(error, P3OError)
-            return msgspec.msgpack.encode(str(error) if known else traceback.format_exc())
-    return msgspec.msgpack.encode(outcomes)
+            return str(error) if isinstance(error, P3OError) else traceback.format_exc()
 
 
 def _work(task: Task, folder: Path) -> list[Outcome]:
@@ -69,12 +65,12 @@ def _work(task: Task, folder: Path) -> list[Outcome]:
     if task.method_code is not None:
         (folder / "method.py").write_bytes(task.method_code)
         config = replace(config, method=f"{folder / 'method.py'}:{config.method.split(':')[-1]}")
-    training = Runner.create(path, task.variants[0], config, task.source)
+    runner = Runner.create(path, task.variants[0], config, task.source)
     with suppress(TooLowError):  # a low score is a result like any other
-        train(training, map(episode_from_bytes, task.episodes), started, show_progress=False)
-    spent, policy = training.position.spent, load_policy(path)
+        train(runner, map(episode_from_bytes, task.episodes), started, show_progress=False)
+    spent, policy = runner.state.spent, load_policy(path)
     curve = [
-        Point(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
+        CurvePoint(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
         for metric in Run.open(path).metrics()
         if metric.score is not None
     ]
@@ -89,7 +85,7 @@ def _work(task: Task, folder: Path) -> list[Outcome]:
             seconds=round(spent.seconds, 1),
             target_frames=spent.frames,
             repeat=policy.agent.config.repeat,
-            curve=curve if training.method.drives_in_target else [],
+            curve=curve if runner.method.drives_in_target else [],
         )
         for variant in task.variants
     ]
