@@ -24,7 +24,6 @@ from p3o_datasets import (
     Range,
     Setup,
     Writer,
-    codec,
     create_store,
     episode_from_bytes,
     episode_to_bytes,
@@ -32,6 +31,7 @@ from p3o_datasets import (
 )
 from p3o_datasets.formats.exporting import export
 from p3o_datasets.formats.importing import Facts, import_laps
+from p3o_datasets.store import codec
 from p3o_datasets.store.verification import verify
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.errors import BadInputError, P3OError

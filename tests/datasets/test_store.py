@@ -18,13 +18,12 @@ from p3o_datasets import (
     Episode,
     Labels,
     Range,
-    codec,
     create_store,
     episode_from_bytes,
     episode_to_bytes,
-    folder,
     open_store,
 )
+from p3o_datasets.store import codec, folder
 from p3o_datasets.store.verification import verify
 from p3o_teleop.errors import BadInputError
 from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
@@ -167,10 +166,10 @@ def test_labels_written_just_before_a_kill_are_not_taken_for_a_lost_episode(stor
 
 def test_a_newer_format_is_refused_by_name_and_left_alone(recorded):
     marker = recorded.path / "zarr.json"
-    marker.write_text(marker.read_text().replace('"version":1', '"version":2'))
+    marker.write_text(marker.read_text().replace('"version":2', '"version":3'))
     before = fingerprint(recorded.path)
     for opener in (open_store, create_store):
-        with pytest.raises(BadInputError, match="version 2 is newer"):
+        with pytest.raises(BadInputError, match="version 3 is newer"):
             opener(recorded.path)
     assert fingerprint(recorded.path) == before
 

@@ -15,14 +15,14 @@ from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count, one_line
 
 _COLUMNS = ("id", "recorded", "variant", "driver", "seed", "frames", "score", "ending", "labels")
-_FIELDS = "id", "frames", "score", "seed", "driver", "driver_name", "ending", "stride", "started"
+_FIELDS = "id", "frames", "score", "seed", "driver", "driver_name", "ending", "stride"
 
 
 def _document(episode: Episode) -> dict[str, Any]:
-    info = episode.info
-    return {name: getattr(info, name) for name in _FIELDS} | {
-        "variant": info.variant.name,
-        "labels": episode.labels,
+    return {name: getattr(episode, name) for name in _FIELDS} | {
+        "started": episode.info.started,
+        "variant": episode.variant.name,
+        "labels": episode.labels.content(),
     }
 
 

@@ -21,7 +21,9 @@ def _edit(
     store: Store, episodes: list[Episode], edit: Callable[[Labels], Labels], json: bool
 ) -> None:
     edited = [(each, store.edit_labels(each.id, edit)) for each in episodes]
-    document = {"episodes": [{"id": each.id, "labels": labels} for each, labels in edited]}
+    document = {
+        "episodes": [{"id": each.id, "labels": labels.content()} for each, labels in edited]
+    }
     lines = [f"{each.short_id}: {labels.summary() or 'no labels'}" for each, labels in edited]
     console.report(document, "\n".join(map(one_line, lines)), json=json)
 

@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from p3o_datasets.store import codec
 from p3o_datasets.store.labels import Labels, fold
-from p3o_datasets.store.schema import CHUNK_FRAMES, DRIVER_KINDS, DamagedError, Ending, Info, Setup
+from p3o_datasets.store.schema import (
+    CHUNK_FRAMES,
+    DRIVER_KINDS,
+    DamagedError,
+    DriverKind,
+    Ending,
+    Info,
+    Setup,
+)
 from p3o_teleop.spec import FPS, Actions, Pixels
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -29,7 +37,6 @@ class Episode:
         self.info, self.labels, self.read = info, labels, read
         self.id, self.variant, self.frames = info.id, info.variant, info.frames
         self.seed, self.look_seed, self.stride = info.seed, info.look_seed, info.stride
-        self.driver, self.driver_name = info.driver, info.driver_name
         self.score, self.ending = info.score, info.ending
         self._last_read: tuple[int, Pixels] | None = None
 
@@ -43,6 +50,20 @@ class Episode:
     @property
     def short_id(self) -> str:
         return self.id[:SHORT_ID]
+
+    @property
+    def driver(self) -> DriverKind:
+        return self.labels.driver or self.info.driver
+
+    @property
+    def driver_name(self) -> str:
+        renamed = self.labels.driver_name
+        return self.info.driver_name if renamed is None else renamed
+
+    @property
+    def digest(self) -> str:
+        """A short text that changes when the labels do, or when a merge lengthens the episode."""
+        return f"{self.frames}-{self.labels.digest()}"
 
     @property
     def seconds(self) -> float:
@@ -81,8 +102,14 @@ class Episode:
     @cached_property
     def drivers(self) -> NDArray[np.str_]:
         """Shape (T,): "human", "scripted", "agent" or "unknown"."""
-        drivers: NDArray[np.str_] = np.array(DRIVER_KINDS)[self.array("drivers")]
+        drivers: NDArray[np.str_] = np.array(DRIVER_KINDS)[self.driver_codes()]
         return drivers
+
+    def driver_codes(self) -> NDArray[np.uint8]:
+        """Return the stored `drivers` array, with any later change of the driver's kind applied."""
+        stored = self.array("drivers")
+        old, new = DRIVER_KINDS.index(self.info.driver), DRIVER_KINDS.index(self.driver)
+        return np.where(stored == old, np.uint8(new), stored)
 
     def observation(self, frame: int) -> Pixels:
         """One observation, at the cost of its chunk alone."""
@@ -105,7 +132,7 @@ class Episode:
 
         They are picked by `only`, and are not bad, trimmed, deleted or driven by the agent.
         """
-        by_agent = self.array("drivers") == DRIVER_KINDS.index("agent")
+        by_agent = self.driver_codes() == DRIVER_KINDS.index("agent")
         usable: NDArray[np.bool_] = self.picked(only) & self.labels.kept(self.frames) & ~by_agent
         return usable
 

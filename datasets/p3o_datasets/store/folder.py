@@ -1,14 +1,14 @@
 """A store's files: where they lie, and the order of writes that keeps them whole."""
 
-import os
 import shutil
+import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 import msgspec
 from filelock import BaseFileLock, FileLock
@@ -17,15 +17,18 @@ from msgspec import Struct
 from p3o_datasets.store import codec
 from p3o_datasets.store.codec import METADATA
 from p3o_datasets.store.episode import SHORT_ID
-from p3o_datasets.store.labels import Labels
+from p3o_datasets.store.labels import Labels, merge_labels, with_history
 from p3o_datasets.store.schema import FORMAT_VERSION, DamagedError, Info
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.utils.files import rename, sync_folder, write_atomically
+from p3o_teleop.utils.files import fsync, rename, sync_folder, write_atomically
 
 Parsed = TypeVar("Parsed")
 Root = Path | zipfile.Path
 
 EPISODES, LABELS, INCOMING = "episodes", "labels", "incoming"
+REMOVED = f"{LABELS}/removed"
+"""Holds the labels of removed episodes, which apply again if a merge brings the episode back."""
+REPLACED_SUFFIX = ".replaced"
 MARKERS = METADATA, f"{EPISODES}/{METADATA}"
 """Both say what the store is, so that it outlives the loss of either."""
 FILE_BYTES_LIMIT = 16 * 2**20
@@ -37,7 +40,11 @@ class _Marker(Struct):
     version: int
 
 
-MARKER = codec.group_metadata(msgspec.json.encode(_Marker("p3o-store", FORMAT_VERSION)))
+KNOWN_MARKERS = [
+    codec.group_metadata(msgspec.json.encode(_Marker("p3o-store", version)))
+    for version in range(1, FORMAT_VERSION + 1)
+]
+MARKER = KNOWN_MARKERS[-1]
 
 
 def read_file(root: Root, key: str) -> bytes:
@@ -59,6 +66,8 @@ def read_episode_file(root: Root, episode_id: str, key: str) -> bytes:
 
 def is_store(root: Root) -> bool:
     """Whether this is a store. One in a newer format is refused."""
+    if root.name == EPISODES and not (root / EPISODES).exists():
+        return False  # This is a store's inner folder, which holds the second marker.
     versions = []
     for key in MARKERS:
         with suppress(DamagedError):
@@ -125,8 +134,28 @@ def store_lock(root: Path) -> BaseFileLock:
 
 
 def write_labels(root: Path, episode_id: str, labels: Labels) -> None:
-    (root / LABELS).mkdir(exist_ok=True)
+    lay_out(root)  # This raises the format version, so that an older p3o refuses the store.
     write_atomically(root / labels_key(episode_id), codec.seal(labels))
+
+
+def set_labels_aside(root: Path, episode_id: str) -> None:
+    """Keep the labels of an episode that is gone. The caller holds the store's lock."""
+    (root / REMOVED).mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        rename(root / labels_key(episode_id), root / REMOVED / f"{episode_id}.json")
+
+
+def supersedes(new: Info, old: Info) -> bool:
+    """Return whether `new` is a fuller copy of a recording than `old`."""
+    return (new.frames, new.ending != "interrupted") > (old.frames, old.ending != "interrupted")
+
+
+def settle_replacement(root: Path, replaced: Path) -> None:
+    """Delete an episode's old folder if the new one is in place, and otherwise put it back."""
+    target = root / EPISODES / replaced.stem
+    if replaced.exists() and not target.exists():
+        rename(replaced, target)
+    shutil.rmtree(replaced, ignore_errors=True)
 
 
 class Draft:
@@ -142,37 +171,66 @@ class Draft:
         self.journal = self.path.with_suffix(".journal")
         self.lock = FileLock(self.path.with_suffix(".lock"), thread_local=False)
 
+    @classmethod
+    @contextmanager
+    def temporary(cls, root: Path) -> Iterator[Self]:
+        """Yield a locked draft with a new name, and remove whatever is left of it afterwards."""
+        draft = cls(root, uuid.uuid4().hex)
+        try:
+            draft.lock.acquire()
+            yield draft
+        finally:
+            draft.remove()
+
     def write(self, files: Mapping[str, bytes]) -> None:
         for key, data in files.items():
             (self.path / key).parent.mkdir(parents=True, exist_ok=True)
             with (self.path / key).open("wb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                fsync(file.fileno())
 
-    def publish(self, info: Info, labels: Labels) -> bool:
-        """Move the folder among the episodes in one step. False if its id is there already."""
+    def publish(self, info: Info, labels: Labels, *, repairing: bool = False) -> bool:
+        """Move the folder among the episodes, and return whether it was needed.
+
+        It replaces an episode with the same id if it is a fuller copy, or if `repairing` is set.
+        Any labels that the store has for this id are merged with `labels`.
+        """
         target = self.root / EPISODES / info.id
-        if target.exists():
-            return False
         self.write(metadata_files(info))
         for name in ("", *info.layouts()):
             sync_folder(self.path / name)
         with store_lock(self.root):
-            if target.exists():
-                return False
+            old = info
+            with suppress(DamagedError):
+                old = read_info(self.root, info.id)
+                if not (supersedes(info, old) or (repairing and info.frames == old.frames)):
+                    return False
+            removed_key = f"{REMOVED}/{info.id}.json"
+            for key in (labels_key(info.id), removed_key):
+                with suppress(DamagedError):
+                    kept = with_history(codec.unseal(read_file(self.root, key), Labels), old)
+                    labels = merge_labels(kept, with_history(labels, info), info.frames)
             # Labels go first, so that an episode without them is known to have lost them.
             write_labels(self.root, info.id, labels)
-            rename(self.path, target)
-        sync_folder(target.parent)
+            replaced = self.path.with_name(info.id + REPLACED_SUFFIX)
+            if target.exists():
+                shutil.rmtree(replaced, ignore_errors=True)
+                rename(target, replaced)
+            try:
+                rename(self.path, target)
+                sync_folder(target.parent)
+            finally:
+                settle_replacement(self.root, replaced)
+            (self.root / removed_key).unlink(missing_ok=True)
         return True
 
     def withdraw_labels(self) -> None:
-        """Take back labels that `publish` wrote just before its process died."""
+        """Set aside labels that `publish` wrote just before its process died."""
         with suppress(DamagedError), store_lock(self.root):
             info = codec.unseal(codec.group_attributes(read_file(self.path, METADATA)), Info)
             if not (self.root / EPISODES / info.id).exists():
-                (self.root / labels_key(info.id)).unlink(missing_ok=True)
+                set_labels_aside(self.root, info.id)
 
     def remove(self) -> None:
         self.journal.unlink(missing_ok=True)

@@ -3,7 +3,6 @@
 Frames can be simulated again from these, so a lap survives whatever happens to its chunks.
 """
 
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 from p3o_datasets.store import codec
 from p3o_datasets.store.episode import describe, encode_arrays
 from p3o_datasets.store.folder import Draft
-from p3o_datasets.store.labels import Labels
+from p3o_datasets.store.labels import initial_labels
 from p3o_datasets.store.schema import ENDINGS, Ending, Setup
 from p3o_teleop.spec import Pose
+from p3o_teleop.utils.files import fsync
 
 ROW = np.dtype(
     [
@@ -50,7 +50,7 @@ class Journal(NamedTuple):
         arrays["poses"] = self.rows["poses"]
         info = describe(self.setup, self.ending, arrays, len(self.rows))
         draft.write(encode_arrays(info, arrays))
-        draft.publish(info, Labels(deleted=self.ending == "discarded"))
+        draft.publish(info, initial_labels(info))
 
 
 class JournalFile:
@@ -77,7 +77,7 @@ class JournalFile:
         self.append(row.tobytes())
 
     def sync(self) -> None:
-        os.fsync(self._file.fileno())
+        fsync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()

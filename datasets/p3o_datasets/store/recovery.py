@@ -9,7 +9,16 @@ from filelock import Timeout
 
 from p3o_datasets.store import codec
 from p3o_datasets.store.episode import SHORT_ID
-from p3o_datasets.store.folder import EPISODES, INCOMING, Draft, read_file
+from p3o_datasets.store.folder import (
+    EPISODES,
+    INCOMING,
+    REPLACED_SUFFIX,
+    Draft,
+    read_file,
+    read_info,
+    settle_replacement,
+    store_lock,
+)
 from p3o_datasets.store.journal import Journal, read_journal
 from p3o_datasets.store.schema import CHUNK_FRAMES, ID_PATTERN, DamagedError, observations_layout
 from p3o_datasets.store.simulation import simulate
@@ -19,14 +28,16 @@ from p3o_teleop.spec import Pixels
 def recover(root: Path) -> dict[str, str]:
     """Recover every lap whose lock is free. Returns id to cause for those that must wait."""
     waiting = {}
+    for replaced in (root / INCOMING).glob(f"*{REPLACED_SUFFIX}"):
+        with suppress(OSError), store_lock(root):
+            settle_replacement(root, replaced)
     # A lock on its own may be one that a recorder has made and is about to take.
-    stems = {entry.stem for entry in (root / INCOMING).glob("*") if entry.suffix != ".lock"}
+    stems = {each.stem for each in (root / INCOMING).glob("*") if each.suffix in ("", ".journal")}
     for name in sorted(stem for stem in stems if re.match(ID_PATTERN, stem)):
         draft = Draft(root, name)
         try:
             with suppress(Timeout), draft.lock.acquire(blocking=False):
-                is_published = (root / EPISODES / name).exists()
-                if not is_published and (journal := read_journal(draft.journal)):
+                if not _is_complete(root, name) and (journal := read_journal(draft.journal)):
                     _complete_observations(draft, journal).publish(draft)
                 draft.withdraw_labels()
                 draft.remove()
@@ -34,6 +45,11 @@ def recover(root: Path) -> dict[str, str]:
             cause = error.strerror if isinstance(error, OSError) else f"its journal {error}"
             waiting[name] = f"episode {name[:SHORT_ID]} cannot be recovered yet: {cause}"
     return waiting
+
+
+def _is_complete(root: Path, episode_id: str) -> bool:
+    exists = (root / EPISODES / episode_id).exists()
+    return exists and read_info(root, episode_id).ending != "interrupted"
 
 
 def _complete_observations(draft: Draft, journal: Journal) -> Journal:

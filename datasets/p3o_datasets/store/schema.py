@@ -4,21 +4,23 @@ import platform
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct, field
 
-from p3o_teleop.errors import P3OError
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.spec import FRAME_SHAPE, Pose
 from p3o_teleop.variants import Variant
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHUNK_FRAMES = 25
 FRAME_LIMIT = 180_000
 """The longest episode: an hour at 50 Hz."""
 NAME_LIMIT = 200
+ENGINE_LIBRARIES = "gymnasium", "Box2D", "box2d-py", "pygame-ce"
 ID_PATTERN = r"\A[0-9a-f]{32}\Z"
 
 DriverKind = Literal["human", "scripted", "agent", "unknown"]
@@ -29,7 +31,9 @@ ENDINGS: tuple[Ending, ...] = get_args(Ending)
 
 EpisodeId = Annotated[str, Meta(pattern=ID_PATTERN)]
 Name = Annotated[str, Meta(max_length=NAME_LIMIT)]
-Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Seed = Annotated[int, Meta(ge=0)]
+SEED_LIMIT = 2**64 - 1
+"""The largest seed. msgspec cannot state a bound this high, so `Setup` checks it."""
 
 
 class DamagedError(P3OError):
@@ -68,8 +72,12 @@ def this_platform() -> str:
 @cache
 def library_versions() -> dict[str, str]:
     """The versions of what decides an episode's physics and pixels."""
-    names = ("p3o-teleop", "gymnasium", "Box2D", "pygame-ce", "numpy")
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in names}
+    versions = {"python": platform.python_version()}
+    # The Box2D module comes from either of two distributions, depending on the platform.
+    for name in ("p3o-teleop", *ENGINE_LIBRARIES, "numpy"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 class Setup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -92,6 +100,12 @@ class Setup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     )
     origin: Name = ""
     """For an import, the name of the file or folder that it came from."""
+    conversion: Name = ""
+    """What the frames were before they were converted to 96x96 RGB, such as "64x64 grey"."""
+
+    def __post_init__(self) -> None:
+        if max(self.seed or 0, self.look_seed) > SEED_LIMIT:
+            raise BadInputError(f"a seed is at most {SEED_LIMIT:,}; give a smaller one")
 
 
 class Info(Setup, frozen=True, kw_only=True):

@@ -65,6 +65,7 @@ def _derived(episode: Episode, how: object) -> Setup:
     """The setup of an episode made from this one. The same making gives the same id."""
     fields = {name: getattr(episode.info, name) for name in Setup.__struct_fields__}
     derived_id = hashlib.sha256(msgspec.json.encode([episode.id, how])).hexdigest()[:32]
+    fields.update(driver=episode.driver, driver_name=episode.driver_name)
     return replace(Setup(**fields), id=derived_id, origin=episode.id)
 
 
@@ -99,6 +100,7 @@ def redraw(episode: Episode, variant: Variant) -> Episode:
         name: episode.array(name) for name in episode.info.layouts() if name != "observations"
     }
     arrays.update(observations=observations, poses=poses, rewards=rewards[1:])
+    arrays["drivers"] = episode.driver_codes()
     redrawn = make_episode(setup, episode.ending, **arrays)
     return Episode(redrawn.info, episode.labels, redrawn.read)
 
@@ -119,9 +121,10 @@ def usable_parts(episode: Episode, only: Iterable[str]) -> Iterator[Episode]:
         if (start, stop) == (0, episode.frames):
             yield episode
             continue
+        whole = episode.arrays() | {"drivers": episode.driver_codes()}
         arrays = {
             name: array[start : stop + (name in ("observations", "poses"))]
-            for name, array in episode.arrays().items()
+            for name, array in whole.items()
         }
         # The seed leads to the episode's first frame, and to no later one.
         setup = replace(_derived(episode, (start, stop)), seed=None if start else episode.seed)

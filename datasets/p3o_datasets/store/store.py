@@ -3,22 +3,25 @@
 import re
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import overload
+from typing import Literal, overload
 
+import numpy as np
 from msgspec.structs import replace
 
 from p3o_datasets.store import codec, folder
 from p3o_datasets.store.episode import SHORT_ID, Episode
-from p3o_datasets.store.folder import EPISODES, Draft, Root
-from p3o_datasets.store.labels import Labels
+from p3o_datasets.store.folder import EPISODES, INCOMING, Draft, Root
+from p3o_datasets.store.labels import Field, Labels, merge_labels, record_edit, with_history
 from p3o_datasets.store.recovery import recover
-from p3o_datasets.store.schema import ID_PATTERN, DamagedError, Info
+from p3o_datasets.store.schema import ID_PATTERN, DamagedError, DriverKind, Info
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.utils.files import PathLike, user_path, write_atomically
+from p3o_teleop.utils.files import PathLike, rename, user_path, write_atomically
+
+MergeOutcome = Literal["added", "extended", "repaired", "present"]
 
 
 class Store(Sequence[Episode]):
@@ -97,6 +100,14 @@ class Store(Sequence[Episode]):
         places = (self.root / name for name in (EPISODES, folder.LABELS))
         return [p.stat().st_mtime_ns for p in places if isinstance(p, Path) and p.exists()]
 
+    def digests(self) -> dict[str, str]:
+        """Return each readable episode's `digest` by id, as it is on disk, including the bin."""
+        digests = {}
+        for episode_id in self.ids():
+            with suppress(DamagedError):
+                digests[episode_id] = self._episode(*self._read(episode_id)).digest
+        return digests
+
     def revisions(self) -> dict[str, int]:
         """Id to the revision of its labels."""
         revisions = {}
@@ -106,42 +117,90 @@ class Store(Sequence[Episode]):
         return revisions
 
     def add(self, episode: Episode) -> bool:
-        """Check the episode and copy it in, durably. False if it was there already.
+        """Merge an episode into the store, and return False if its id was there already."""
+        return self.merge_episode(episode) == "added"
 
-        Even then, newer labels are taken, and a damaged copy is mended from this one.
+    def merge_episode(self, episode: Episode) -> MergeOutcome:
+        """Check an episode, copy in whatever the store lacks of it, and merge its labels.
+
+        It replaces a shorter or damaged copy, but never a copy that has more frames.
         """
         root = self.writable()
-        added = False
-        if not self.has(episode.id):
+        _require_valid(episode.labels, episode.info)
+        outcome = self._compare(episode) if self.has(episode.id) else "added"
+        if outcome != "present":
             episode.check()
-            draft = Draft(root, uuid.uuid4().hex)
-            try:
-                draft.lock.acquire()
+            with Draft.temporary(root) as draft:
                 for key in episode.info.chunk_keys():
                     draft.write({key: episode.read(key)})
-                added = draft.publish(episode.info, episode.labels)
-            finally:
-                draft.remove()
-        else:
-            self._mend(episode)
-        self.apply_labels(episode.id, episode.labels)
-        return added
+                if not draft.publish(episode.info, episode.labels, repairing=outcome == "repaired"):
+                    outcome = "present"
+        with folder.store_lock(root):
+            try:
+                folder.read_labels(root, episode.id)
+            except DamagedError:
+                folder.write_labels(root, episode.id, with_history(episode.labels, episode.info))
+                outcome = "repaired"
+        self.damaged.pop(episode.id, None)
+        theirs = with_history(episode.labels, episode.info)
 
-    def edit_labels(self, episode_id: str, edit: Callable[[Labels], Labels]) -> Labels:
-        """Save what `edit` makes of the labels on disk as their next revision, under the lock."""
+        def merge(old: Labels, info: Info) -> Labels:
+            ours = with_history(old, info)
+            merged = merge_labels(ours, theirs, info.frames)
+            return old if merged.history == ours.history else merged
 
-        def revise(old: Labels) -> Labels:
-            new = replace(edit(old), revision=old.revision)
-            return old if new == old else new.after(old)
+        self._change_labels(episode.id, merge)
+        return outcome
 
-        return self._change_labels(episode_id, revise)[1]
+    def edit_labels(
+        self, episode_id: str, edit: Callable[[Labels], Labels], resolve: Collection[Field] = ()
+    ) -> Labels:
+        """Apply `edit` to the labels on disk, under the store's lock, and return the result.
+
+        The fields in `resolve` are set even if they look unchanged, which ends a conflict in them.
+        """
+
+        def record(old: Labels, info: Info) -> Labels:
+            _require_valid(new := edit(old), info)
+            return record_edit(old, new, info, resolve)
+
+        return self._change_labels(episode_id, record)
+
+    def set_driver(
+        self, episode_id: str, *, kind: DriverKind | None = None, name: str | None = None
+    ) -> Labels:
+        """Change who drove an episode. An argument that is None is left as it is."""
+        given: dict[Field, str | None] = {"driver": kind, "driver_name": name}
+        changes = {field: value for field, value in given.items() if value is not None}
+        return self.edit_labels(episode_id, partial(replace, **changes), changes)
+
+    def replace_labels(self, episode_id: str, labels: Labels) -> None:
+        """Overwrite an episode's labels without merging. This is for a store that mirrors one."""
+        self._change_labels(episode_id, lambda *_: labels)
 
     def apply_labels(self, episode_id: str, labels: Labels) -> bool:
         """Take labels from another copy of the episode, if they are newer. Returns whether so."""
-        old, new = self._change_labels(
-            episode_id, lambda old: labels if labels.revision > old.revision else old
-        )
-        return new != old
+        is_newer = not self.has(episode_id) or labels.revision > self[episode_id].labels.revision
+        if is_newer:
+            self.replace_labels(episode_id, labels)
+        return is_newer
+
+    def remove(self, episode_id: str, *, keep_labels: bool = False) -> None:
+        """Delete an episode's files for good. An id that is not in the store is ignored.
+
+        With `keep_labels`, the labels apply again if a merge brings the episode back.
+        """
+        root = self.writable()
+        if not self.has(episode_id):
+            return
+        with Draft.temporary(root) as draft, folder.store_lock(root):
+            rename(root / EPISODES / episode_id, draft.path)
+            if keep_labels:
+                folder.set_labels_aside(root, episode_id)
+            (root / folder.labels_key(episode_id)).unlink(missing_ok=True)
+        self._entries.pop(episode_id, None)
+        self.damaged.pop(episode_id, None)
+        self._listed = None
 
     def writable(self) -> Path:
         if not isinstance(self.root, Path):
@@ -151,41 +210,50 @@ class Store(Sequence[Episode]):
             )
         return self.root
 
-    def _mend(self, good: Episode) -> None:
-        root = self.writable()
+    def _compare(self, theirs: Episode) -> MergeOutcome:
+        """Decide what another copy of an episode that is in the store can do for it."""
         try:
-            self._episode(folder.read_info(root, good.id), good.labels).check()
+            ours = self._episode(folder.read_info(self.root, theirs.id), Labels())
         except DamagedError:
-            good.check()
-            place = root / EPISODES / good.id
-            for name in good.info.layouts():
-                (place / name).mkdir(exist_ok=True)
-            for key in good.info.chunk_keys():
-                write_atomically(place / key, good.read(key))
-            for key, data in folder.metadata_files(good.info).items():
-                write_atomically(place / key, data)
-        with folder.store_lock(root):
-            try:
-                folder.read_labels(root, good.id)
-            except DamagedError:
-                folder.write_labels(root, good.id, good.labels)
-        self.damaged.pop(good.id, None)
+            # The length is unknown, so an interrupted copy must show that it has every action.
+            if theirs.ending == "interrupted" and not self._has_actions_of(theirs):
+                raise _cannot_repair(theirs) from None
+            return "repaired"
+        shared = min(ours.frames, theirs.frames)
+        with suppress(DamagedError):
+            if not np.array_equal(ours.actions[:shared], theirs.actions[:shared]):
+                raise BadInputError(
+                    f"episode {theirs.short_id} has the id of a different episode in {self.path}; "
+                    "merge it into another store"
+                )
+        if folder.supersedes(theirs.info, ours.info):
+            return "extended"
+        try:
+            ours.check()
+        except DamagedError:
+            if theirs.frames < ours.frames:
+                raise _cannot_repair(theirs) from None
+            return "repaired"
+        return "present"
 
-    def _change_labels(
-        self, episode_id: str, change: Callable[[Labels], Labels]
-    ) -> tuple[Labels, Labels]:
+    def _has_actions_of(self, other: Episode) -> bool:
+        with suppress(DamagedError):
+            return np.array_equal(self._episode(other.info, Labels()).actions, other.actions)
+        return False
+
+    def _change_labels(self, episode_id: str, change: Callable[[Labels, Info], Labels]) -> Labels:
         root = self.writable()
         if not self.has(episode_id):
             raise BadInputError(f"{self.path} has no episode {episode_id[:32]!r}")
         with folder.store_lock(root):
             info, old = self._read(episode_id)
-            new = change(old)
-            if new != old:
+            new = change(old, info)
+            if new is not old:
                 _require_valid(new, info)
                 folder.write_labels(root, episode_id, new)
             self._entries[episode_id] = info, new
             self._listed = None
-        return old, new
+        return new
 
     def _read(self, episode_id: str) -> tuple[Info, Labels]:
         return folder.read_info(self.root, episode_id), folder.read_labels(self.root, episode_id)
@@ -197,6 +265,13 @@ class Store(Sequence[Episode]):
         if self._listed is None:
             self._listed = [each.id for each in self.everything() if not each.labels.deleted]
         return self._listed
+
+
+def _cannot_repair(copy: Episode) -> DamagedError:
+    return DamagedError(
+        f"episode {copy.short_id} is damaged, and this copy of it stops at frame {copy.frames:,}; "
+        "merge a copy that was made after the recording ended"
+    )
 
 
 def _require_valid(labels: Labels, info: Info) -> None:
@@ -219,6 +294,13 @@ def _zip_root(path: Path) -> zipfile.Path:
         raise BadInputError(f"{path} is not a store or a whole zip of one; check it") from None
 
 
+def _refuse_inner_folder(path: Path) -> None:
+    for parent in path.resolve().parents:
+        inside = path.resolve().relative_to(parent).parts[0] in (EPISODES, folder.LABELS, INCOMING)
+        if inside and folder.is_store(parent):
+            raise BadInputError(f"{path} is a part of the store {parent}; give that folder")
+
+
 def open_store(path: PathLike) -> Store:
     """Open a store's folder, or a zip of it."""
     path = user_path(path)
@@ -226,6 +308,7 @@ def open_store(path: PathLike) -> Store:
         raise BadInputError(f"{path}: no such store; record one with `p3o drive --store {path}`")
     root = path.resolve() if path.is_dir() else _zip_root(path)
     if not folder.is_store(root):
+        _refuse_inner_folder(path)
         raise BadInputError(
             f"{path} is not a store; give one made by `p3o drive` or `p3o data import`"
         )
@@ -237,6 +320,7 @@ def require_room_for_store(path: PathLike) -> None:
     path = user_path(path)
     if path.is_file() or path.suffix.lower() == ".zip":
         raise BadInputError(f"{path}: a store that is written to is a folder; give a folder")
+    _refuse_inner_folder(path)
     # Hidden files are a file manager's, or the marker that another recorder is writing.
     if any(path.glob("[!.]*")) and not folder.is_store(path):
         raise BadInputError(f"{path} holds other files and is not a store; give a new folder")

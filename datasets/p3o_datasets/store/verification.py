@@ -9,14 +9,18 @@ from msgspec import Struct
 
 from p3o_datasets.store import folder
 from p3o_datasets.store.episode import SHORT_ID, Episode
-from p3o_datasets.store.labels import Labels
-from p3o_datasets.store.schema import ID_PATTERN, DamagedError, library_versions, this_platform
+from p3o_datasets.store.labels import initial_labels
+from p3o_datasets.store.schema import (
+    ENGINE_LIBRARIES,
+    ID_PATTERN,
+    DamagedError,
+    library_versions,
+    this_platform,
+)
 from p3o_datasets.store.simulation import REWARD_TOLERANCE, on_every_core, simulate
 from p3o_datasets.store.store import Store
 from p3o_teleop.utils.console import progress_bar
-from p3o_teleop.utils.files import write_atomically
-
-_ENGINE_LIBRARIES = ("gymnasium", "Box2D", "pygame-ce")
+from p3o_teleop.utils.files import rename, write_atomically
 
 
 class Finding(Struct, frozen=True):
@@ -29,8 +33,9 @@ class Finding(Struct, frozen=True):
 def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
     """One finding for each episode, those in the bin included, and one for each other fault."""
     findings = [Finding(key, "damaged", cause) for key, cause in store.damaged.items()]
-    for key in _wrong_files(store.root, dict.fromkeys(folder.MARKERS, folder.MARKER)):
-        findings.append(Finding(None, "damaged", f"the store's {key} is missing or altered"))
+    for key in folder.MARKERS:
+        if all(any(_wrong_files(store.root, {key: each})) for each in folder.KNOWN_MARKERS):
+            findings.append(Finding(None, "damaged", f"the store's {key} is missing or altered"))
     for key in _lost_episodes(store):
         detail = f"episode {key[:SHORT_ID]} is damaged: its folder is missing"
         findings.append(Finding(key, "damaged", detail))
@@ -50,14 +55,14 @@ def repair(store: Store) -> list[str]:
     folder.lay_out(root)
     with folder.store_lock(root):
         for key in _lost_episodes(store):
-            (root / folder.labels_key(key)).unlink()
-            done.append(f"episode {key[:SHORT_ID]} is gone, and is now forgotten")
+            folder.set_labels_aside(root, key)
+            done.append(f"episode {key[:SHORT_ID]} is gone; merging a backup brings it back")
         for key in store.ids():
             try:
-                files = folder.array_metadata_files(folder.read_info(root, key))
+                info = folder.read_info(root, key)
             except DamagedError:
                 continue
-            place = root / folder.EPISODES / key
+            place, files = root / folder.EPISODES / key, folder.array_metadata_files(info)
             for name in _wrong_files(place, files):
                 (place / name).parent.mkdir(exist_ok=True)
                 write_atomically(place / name, files[name])
@@ -65,8 +70,11 @@ def repair(store: Store) -> list[str]:
             try:
                 folder.read_labels(root, key)
             except DamagedError:
-                folder.write_labels(root, key, Labels().after(Labels()))
-                done.append(f"episode {key[:SHORT_ID]} lost its labels, and now has none")
+                labels = root / folder.labels_key(key)
+                if labels.exists():
+                    rename(labels, labels.with_suffix(".json.damaged"))
+                folder.write_labels(root, key, initial_labels(info))
+                done.append(f"episode {key[:SHORT_ID]} lost its labels; merge a backup for them")
     store.refresh()
     return done
 
@@ -122,7 +130,9 @@ def _other_engine(episode: Episode) -> str:
     """The platform and libraries of the recording that are not the ones here."""
     then, now = episode.info.versions, library_versions()
     others = [
-        f"{name} {then.get(name)}" for name in _ENGINE_LIBRARIES if then.get(name) != now[name]
+        f"{name} {then[name]}"
+        for name in ENGINE_LIBRARIES
+        if then.get(name) not in (None, now.get(name))
     ]
     platform = episode.info.platform
     return ", ".join([platform] * (platform != this_platform()) + others)
