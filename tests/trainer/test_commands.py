@@ -62,7 +62,7 @@ def test_a_scoring_process_that_dies_fails_the_evaluation(tmp_path):
     dies_in_a_child = f"import os\nif os.getpid() != {os.getpid()}: os._exit(3)\n"
     own = OWN_POLICY.replace("from my_pedals import ACTION", "ACTION = [0, 1, 0]")
     (tmp_path / "mine.py").write_text(dies_in_a_child + own)
-    with pytest.raises(P3OError, match="ended with status 3"):
+    with pytest.raises(P3OError, match="status 3"):
         evaluate(f"{tmp_path / 'mine.py'}:Straight", "env1", 16, engine="fast", cores=2)
 
 

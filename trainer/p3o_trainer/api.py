@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from p3o_datasets import Episode, open_store
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.protocol.messages import DEFAULT_METHOD
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device
 from p3o_teleop.utils.console import progress_bar, say
 from p3o_teleop.utils.files import PathLike, user_path
 from p3o_teleop.variants import Variant, VariantLike, load_variant
-from p3o_trainer.config import ActionKind, Device, PolicyConfig, RunConfig, Size
+from p3o_trainer.config import ActionKind, PolicyConfig, RunConfig, Size
 from p3o_trainer.data import select
 from p3o_trainer.methods import PRETRAIN, method_of
 from p3o_trainer.nets.agent import Agent

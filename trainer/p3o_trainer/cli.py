@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from p3o_teleop.protocol.messages import DEFAULT_METHOD
+from p3o_teleop.envs.target import Engine
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils import console
-from p3o_trainer.config import ActionKind, Device, Engine, Size
+from p3o_trainer.config import ActionKind, Size
 
 if TYPE_CHECKING:
     from p3o_trainer.api import TrainResult
@@ -156,7 +157,7 @@ def evaluate(
 
 
 def _launch() -> float:
-    """When the process began: until now it has only computed."""
+    """Estimate when the process began. Until now it has only computed, so CPU time will do."""
     return time.perf_counter() - time.thread_time()
 
 

@@ -1,13 +1,11 @@
-"""What a run is asked to do, and the shape of its policy. Free of torch."""
+"""The options of a run, and the shape of its policy. Does not import torch."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from p3o_teleop.protocol.messages import DEFAULT_METHOD
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device
 
-Device = Literal["auto", "cpu", "cuda", "mps"]
-Engine = Literal["gymnasium", "fast"]
 Size = Literal[48, 96]
 ActionKind = Literal["discrete", "gaussian"]
 Pedal = tuple[float, float]
@@ -20,16 +18,16 @@ class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
     repeat: Annotated[int, Meta(ge=1, le=50)] = 4
     """Frames for which each decision is held."""
     stack: Annotated[int, Meta(ge=1, le=16)] = 1
-    """How many decisions' images it sees at once, oldest first along the channels."""
+    """Number of stacked images, one per decision, oldest first along the channels."""
     sees_score: bool = False
-    """The dashboard's score is blanked otherwise, as it tells the time."""
+    """If false, the dashboard's score is blanked, because it reveals the time."""
     actions: ActionKind = "discrete"
     steering: Annotated[tuple[float, ...], Meta(min_length=2, max_length=64)] = (
         -1.0, -0.15, -0.05, 0.0, 0.05, 0.15, 1.0,
     )  # fmt: skip
     """The discrete choices, in rising order."""
     pedals: tuple[Pedal, Pedal, Pedal] = ((0.0, 0.8), (0.0, 0.0), (1.0, 0.0))
-    """What the discrete choices brake, coast and gas do."""
+    """The (gas, brake) values of the discrete choices brake, coast and gas."""
 
 
 class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):

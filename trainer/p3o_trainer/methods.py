@@ -30,7 +30,7 @@ class Method(Struct, frozen=True, kw_only=True):
     selection_tracks: int = 32
     """How many tracks choose the best policy. A budget of frames lowers it."""
     scores_in_source: bool = False
-    """For methods that get no reward from the target. They keep their last policy."""
+    """Score in the source variant and keep the last policy, if the target gives no reward."""
     fails_below: float = float("-inf")
     """A run that ends with a lower score has failed."""
     ignores_target: bool = False
@@ -86,7 +86,7 @@ METHODS = {
     ),
     "zero-shot": Method(stages=(), needs_demonstrations=False),
     "random": Method(stages=(), from_source=False, needs_demonstrations=False),
-    # Its source is a new random policy, and its target is the look that it will be the source of.
+    # Its source is a new random policy, and its target is the variant to pre-train in.
     PRETRAIN: Method(
         stages=(replace(_LARGE_BATCHES, name="pre-train", render_noise=True, score_every=50),),
         needs_demonstrations=False,

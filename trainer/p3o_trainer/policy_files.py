@@ -44,7 +44,7 @@ def pack(tensors: Tensors, header: Struct) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[Tensors, str]:
-    """The tensors, and the header as JSON."""
+    """Return the tensors, and the header as JSON."""
     tensors = safetensors.torch.load(data)
     outline = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")], type=_Outline)
     text = outline.metadata["p3o"]
@@ -72,9 +72,9 @@ class Header(Struct, frozen=True, kw_only=True):
     kind: str
     config: PolicyConfig
     variant: Variant
-    """The look that it was trained to drive in."""
+    """The variant that it was trained to drive in."""
     score: float | None = None
-    """On the selection tracks."""
+    """The mean score on the selection tracks."""
 
 
 class Saved(NamedTuple):
@@ -115,7 +115,7 @@ def _build(header: Header, origin: object, source: str | None) -> Agent:
 
 
 def read_policy(policy: PolicyLike) -> bytes:
-    """As a policy file's bytes. FILE.py:NAME is a `ForeignPolicy`."""
+    """Return the bytes of a policy file. FILE.py:NAME must give a `ForeignPolicy`."""
     if is_plugin(policy):
         foreign = load_plugin(str(policy), ForeignPolicy)  # type: ignore[type-abstract]
         return encode_policy(ForeignAgent(foreign), load_variant(foreign.variant))

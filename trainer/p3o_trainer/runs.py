@@ -1,4 +1,4 @@
-"""A run's folder, which holds all that is needed to use the run. Free of torch."""
+"""A run's folder, which holds everything needed to use the run. Does not import torch."""
 
 from pathlib import Path
 from typing import Self
@@ -45,11 +45,11 @@ def migrate_settings(settings: dict[str, float]) -> dict[str, float]:
 class UsedFrames(Struct, frozen=True):
     episode: str
     ranges: tuple[tuple[int, int], ...]
-    """Each from its first frame up to, but not including, its second."""
+    """Half-open ranges of frames."""
 
 
 class Snapshot(Struct, frozen=True):
-    """What training learned from, until the next lesson."""
+    """The demonstration frames that training could use, until the next snapshot."""
 
     from_metric: int
     episodes: tuple[UsedFrames, ...]
@@ -88,7 +88,7 @@ class Run:
         self.latest = path / "latest.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
         self.lock = path / ".lock"
-        """Held while it is being trained."""
+        """A trainer holds this file's lock while it trains the run."""
         self._log = path / "metrics.jsonl"
         self._metrics: list[Metric] = []
         self._bytes_read = 0
@@ -113,6 +113,14 @@ class Run:
         write_atomically(self.path / RUN_RECORD, msgspec.json.format(msgspec.json.encode(record)))
         self.record = record
 
+    def is_latest_snapshot(self, used: tuple[UsedFrames, ...]) -> bool:
+        snapshots = self.record.snapshots
+        return set(used) == set(snapshots[-1].episodes if snapshots else ())
+
+    def add_snapshot(self, used: tuple[UsedFrames, ...]) -> None:
+        snapshots = (*self.record.snapshots, Snapshot(self.metric_count, used))
+        self.write(replace(self.record, snapshots=snapshots))
+
     def metrics(self, since: int = 0) -> list[Metric]:
         return self._curve()[since:]
 
@@ -127,7 +135,7 @@ class Run:
             file.write(msgspec.json.encode(metric) + b"\n")
 
     def _curve(self) -> list[Metric]:
-        """Reads only what is new, and leaves a line that is still being written."""
+        """Read only the new lines, and skip a line that is still being written."""
         if self._log.exists():
             with self._log.open("rb") as file:
                 file.seek(self._bytes_read)

@@ -9,13 +9,13 @@ from p3o_teleop.utils.processes import training_threads
 
 
 def use_threads(count: int | None = None) -> None:
-    """For the rest of a process that is ours. `None` means as many as training should have."""
+    """Set the count for the rest of a worker process. The default suits training."""
     torch.set_num_threads(count or training_threads())
 
 
 @contextmanager
 def at_most_threads(count: int | None = None) -> Iterator[None]:
-    """The same for a while, in a process that may be the user's."""
+    """Limit the count temporarily, in a process that may be the user's."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(before, count or training_threads()))
     try:

@@ -1,4 +1,4 @@
-"""What a stage of learning is given, and what it must offer the runner."""
+"""The interface between a stage of learning and the runner."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -15,27 +15,27 @@ Positive = Annotated[float, Meta(gt=0)]
 
 
 class StepResult(NamedTuple):
-    """Of one decision, for each car."""
+    """The result of one decision, with one row per environment."""
 
     rewards: Tensor
-    ended: Tensor
+    done: Tensor
     """The episode is over, and the next images are from a new one."""
     truncated: Tensor
-    """It ended through no fault of the driver's, so what would have followed still has value."""
+    """The episode was ended by a time limit or a finished lap, so its value is bootstrapped."""
 
 
 class Environment(Protocol):
-    """Cars that each restart by themselves. It counts the frames against the run's budget."""
+    """A vector environment that resets itself. Target frames count against the run's budget."""
 
     def observe(self) -> Tensor:
-        """Images, uint8 (cars, size, size, 3)."""
+        """Return uint8 images of shape (num_envs, size, size, 3)."""
 
     def step(self, actions: Tensor) -> StepResult:
         """Hold (steer, gas, brake) for one decision."""
 
 
 class EnvironmentMaker(Protocol):
-    def __call__(self, cars: int, render_noise: bool = False) -> Environment: ...
+    def __call__(self, num_envs: int, render_noise: bool = False) -> Environment: ...
 
 
 class Demonstrations(NamedTuple):
@@ -54,13 +54,13 @@ class Materials(NamedTuple):
     target: EnvironmentMaker
     source: EnvironmentMaker
     source_images: Callable[[int], Tensor]
-    """About so many images of the source policy driving in its own look."""
+    """Returns about that many images of the source policy driving in its own variant."""
     lusr_images: Callable[[int], list[Tensor]]
-    """The same in each of the looks that LUSR's recipe names, whatever the target is."""
+    """The same, in each of the variants env0 to env4, whatever the target is."""
 
 
 class Learner(ABC):
-    """A stage under way. Its agent, `extras` and `optimisers` are all that a checkpoint keeps."""
+    """A running stage. A checkpoint keeps only its agent, `extras` and `optimisers`."""
 
     def __init__(self) -> None:
         self.extras = nn.ModuleDict()
@@ -79,7 +79,7 @@ class Learner(ABC):
         self._rates.append(rate)
 
     def descend(self, loss: Tensor, progress: float, max_norm: float | None = None) -> float:
-        """One step for everything given to `optimise`."""
+        """Take one gradient step on everything that was given to `optimise`."""
         optimisers = self.optimisers[: len(self._rates)]
         for optimiser in optimisers:
             optimiser.zero_grad()
@@ -98,7 +98,7 @@ class Stage(Struct, frozen=True, kw_only=True):
 
     name: str
     updates: Annotated[int, Meta(ge=0)]
-    """The most that it makes. A budget of frames or seconds can end it sooner."""
+    """The maximum number of updates. A budget of frames or seconds can end it sooner."""
     score_every: Count | None = None
     """Updates between scores on the selection tracks. There is always one at the end."""
     patience: int | None = None
@@ -108,7 +108,7 @@ class Stage(Struct, frozen=True, kw_only=True):
 
     @property
     def decisions_per_update(self) -> int:
-        """How many decisions an update simulates."""
+        """Number of decisions that one update simulates."""
         return 0
 
     @property

@@ -1,4 +1,4 @@
-"""WAPPO (Roy and Konidaris, 2021): PPO in the source, with features that hide the look."""
+"""WAPPO (Roy and Konidaris, 2021): PPO in the source, with features that hide the variant."""
 
 from itertools import pairwise
 
@@ -12,13 +12,13 @@ from p3o_trainer.nets.policy import convolve
 
 
 class WAPPO(PPO, frozen=True, kw_only=True):
-    """Its target frames are the demonstrations', whose actions and rewards it ignores."""
+    """It takes its target frames from the demonstrations, and ignores their actions."""
 
     in_source: bool = True
     render_noise: bool = True
     confusion_weight: float = 3.0
     critic_steps: Count = 5
-    """For each of the policy's."""
+    """Critic steps per policy step."""
     critic_rate: Positive = 5e-4
     critic_clip: float = 0.01
     critic_minibatch_size: Count = 64

@@ -1,147 +1,193 @@
-"""The vector environments that learners see: images in, shaped rewards out."""
+"""The vector environment that learners see: images in, shaped rewards out."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from p3o_teleop.sim.batch import Simulator
+from p3o_teleop.envs.target import Target, load_target
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.sim.physics import FRAME_COST
-from p3o_teleop.spec import (
-    EPISODE_FRAMES,
-    TRAINING_SEEDS,
-)
+from p3o_teleop.spec import EPISODE_FRAMES, TRAINING_SEEDS, ZOOM_IN_FRAMES
 from p3o_teleop.utils.processes import usable_cores
-from p3o_teleop.variants import Variant
+from p3o_teleop.variants import BUILT_IN, Variant
 from p3o_teleop.variants.look import CAR, EVEN_KERB, ROAD, Palette
-from p3o_trainer.algos.stage import StepResult
+from p3o_trainer.algos.stage import Demonstrations, Materials, StepResult
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.images import stack_onto, to_images
-
-
-class Cars:
-    def __init__(self, variant: Variant, agent: Agent, count: int) -> None:
-        threads = usable_cores() if agent.device.type != "cpu" else 1
-        self.config, self.device = agent.config, agent.device
-        self.simulator = Simulator(
-            variant, count, threads=threads, show_score=self.config.sees_score
-        )
-        self.state = self.simulator.cars
-        self._images: Tensor | None = None
-
-    def see(self, palettes: Palette | None = None) -> Tensor:
-        """Once for each decision."""
-        images = to_images(self.simulator.observe(palettes), self.config)
-        first = torch.from_numpy(self.state["frame"] == 0)
-        self._images = stack_onto(self._images, images, first, self.config.stack)
-        return self._images.to(self.device)
-
-    def redraw_in(self, variant: Variant) -> Tensor:
-        return to_images(self.simulator.observe_in(variant), self.config).to(self.device)
-
-    def drive(self, actions: Tensor, frames: int) -> NDArray[np.float64]:
-        return self.simulator.step(actions.cpu().numpy(), frames)[0]
-
-    def stalled_for(self, frames: int) -> NDArray[np.bool_]:
-        stalled: NDArray[np.bool_] = self.state["frame"] - self.state["last_tile_frame"] > frames
-        return stalled
-
-
-def drive_tracks(
-    agent: Agent, variant: Variant, tracks: Sequence[int], give_up_after: int = EPISODE_FRAMES
-) -> tuple[NDArray[np.float64], int]:
-    """The unshaped score of one standard episode on each track, and the frames that it took.
-
-    A car that finds no new tile for `give_up_after` frames is scored as if it never did again.
-    """
-    cars = Cars(variant, agent, len(tracks))
-    for car, seed in enumerate(tracks):
-        cars.simulator.start(car, seed, look_seed=seed)
-    scores, state = np.zeros(len(tracks)), cars.state
-    for frame in range(0, EPISODE_FRAMES, agent.config.repeat):
-        frames = min(agent.config.repeat, EPISODE_FRAMES - frame)
-        scores += cars.drive(agent.act(cars.see()), frames)
-        stalled = cars.stalled_for(give_up_after) & ~state["terminated"]
-        scores -= stalled * FRAME_COST * (EPISODE_FRAMES - state["frame"])
-        state["terminated"] |= stalled
-        if state["terminated"].all():
-            break
-    return scores, int(state["frame"].sum())
-
+from p3o_trainer.policy_files import Saved
 
 OFF_ROAD_COST = 0.25
-"""For each wheel off the road on each frame. It keeps a margin from where tiles are missed."""
+"""Penalty per wheel off the road per frame. It keeps the car away from where tiles are missed."""
 MISTAKE_COST = 60.0
-"""For each run of tiles missed, and for stalling, which would otherwise be a refuge from that."""
+"""Penalty for each run of missed tiles, and for stalling, which would otherwise avoid them."""
 STALL_FRAMES = 60
-"""A training episode ends after this long with no new tile."""
+"""A training episode ends after this many frames without a new tile."""
 REWARD_SCALE = 1 / 50
 RENDER_NOISE = 12
 """The most levels by which the ground, patches and road vary from frame to frame."""
 
+_SAMPLING_ENVS = 32
+_LUSR_VARIANTS = [BUILT_IN[f"env{number}"] for number in range(5)]
 
-class Arena(Cars):
-    """An endless series of training tracks."""
+
+@dataclass
+class Monitor:
+    """Counts the frames that environments simulate, and keeps their recent episodes."""
+
+    frames: int = 0
+    episodes: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=200))
+    """The score and track seed of each."""
+
+    def worst_tracks(self) -> tuple[int, ...]:
+        return tuple(seed for _, seed in sorted(self.episodes)[:5])
+
+
+class VecEnv:
+    """A batch of cars on the fast simulator. Each new episode takes the next of `seeds`."""
 
     def __init__(
         self,
-        variant: Variant,
+        target: Target,
         agent: Agent,
-        count: int,
-        rng: np.random.Generator,
-        render_noise: bool = False,
-        spend: Callable[[int], None] = lambda frames: None,
+        num_envs: int,
+        seeds: Iterator[int],
+        monitor: Monitor | None = None,
+        render_noise: np.random.Generator | None = None,
     ) -> None:
-        super().__init__(variant, agent, count)
-        self._rng, self._render_noise, self._spend = rng, render_noise, spend
-        self._seen: Tensor | None = None
-        self._track_seeds = [0] * count
-        self._recent: deque[tuple[float, int]] = deque(maxlen=200)
-        for car in range(count):
-            self._start(car)
+        self.config, self.device = agent.config, agent.device
+        threads = usable_cores() if agent.device.type != "cpu" else 1
+        sim = target.make_simulator(num_envs, threads=threads, show_score=self.config.sees_score)
+        if sim is None:
+            raise BadInputError(f"{target.variant.name} has no fast simulator to train on")
+        self.simulator, self.state = sim, sim.cars
+        self._seeds, self._monitor, self._noise = seeds, monitor or Monitor(), render_noise
+        self._track_seeds = [0] * num_envs
+        self._stack: Tensor | None = None
+        self._observation: Tensor | None = None
+        for car in range(num_envs):
+            self._reset(car)
 
     def observe(self) -> Tensor:
-        if self._seen is None:
-            self._seen = self.see(self._noisy_palettes() if self._render_noise else None)
-        return self._seen
+        if self._observation is None:
+            frames = self.simulator.observe(self._noise and self._noisy_palettes(self._noise))
+            first = torch.from_numpy(self.state["frame"] == 0)
+            images = to_images(frames, self.config)
+            self._stack = stack_onto(self._stack, images, first, self.config.stack)
+            self._observation = self._stack.to(self.device)
+        return self._observation
+
+    def observe_in(self, variant: Variant) -> Tensor:
+        """Draw the current frames in another variant."""
+        return to_images(self.simulator.observe_in(variant), self.config).to(self.device)
+
+    def advance(self, actions: Tensor, frames: int) -> NDArray[np.float64]:
+        """Hold the actions and return CarRacing's own rewards. No episode is restarted."""
+        self._observation, before = None, self.state["frame"].sum()
+        rewards = self.simulator.step(actions.cpu().numpy(), frames)[0]
+        self._monitor.frames += int(self.state["frame"].sum() - before)
+        return rewards
+
+    def stalled(self, frames: int) -> NDArray[np.bool_]:
+        """Return which cars have found no new tile for more than `frames`."""
+        stalled: NDArray[np.bool_] = self.state["frame"] - self.state["last_tile_frame"] > frames
+        return stalled
 
     def step(self, actions: Tensor) -> StepResult:
-        state, self._seen = self.state, None
-        skips, frames = state["skips"].copy(), state["frame"].sum()
-        rewards = self.drive(actions, self.config.repeat)
-        self._spend(int(state["frame"].sum() - frames))
+        """Take one decision with shaped rewards, and restart the episodes that end."""
+        state, skips = self.state, self.state["skips"].copy()
+        rewards = self.advance(actions, self.config.repeat)
         rewards -= MISTAKE_COST * (state["skips"] - skips)
         rewards -= OFF_ROAD_COST * self.config.repeat * (state["on_road"] == 0).sum(axis=1)
 
-        # Nothing in the image shows that a lap is nearly over, so its end must not look like harm.
+        # The image does not show that a lap is nearly over, so its end counts as a truncation.
         share_visited = state["visited_count"] / state["tile_count"]
         out_of_time = state["frame"] >= EPISODE_FRAMES
-        ended = state["terminated"] | out_of_time | self.stalled_for(STALL_FRAMES)
-        truncated = ended & (out_of_time | (share_visited > 0.95))
-        rewards -= MISTAKE_COST * (ended & ~truncated)
-        for car in np.flatnonzero(ended).tolist():
-            self._recent.append((state["score"][car], self._track_seeds[car]))
-            self._start(car)
-        columns = (REWARD_SCALE * rewards).astype(np.float32), ended, truncated
+        done = state["terminated"] | out_of_time | self.stalled(STALL_FRAMES)
+        truncated = done & (out_of_time | (share_visited > 0.95))
+        rewards -= MISTAKE_COST * (done & ~truncated)
+        for car in np.flatnonzero(done).tolist():
+            self._monitor.episodes.append((state["score"][car], self._track_seeds[car]))
+            self._reset(car)
+        columns = (REWARD_SCALE * rewards).astype(np.float32), done, truncated
         return StepResult(*(torch.from_numpy(column).to(self.device) for column in columns))
 
-    def worst_tracks(self) -> tuple[int, ...]:
-        return tuple(seed for _, seed in sorted(self._recent)[:5])
-
-    def _start(self, car: int) -> None:
-        seed = int(self._rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop))
-        self._track_seeds[car] = seed
+    def _reset(self, car: int) -> None:
+        self._track_seeds[car] = seed = next(self._seeds)
         self.simulator.start(car, seed, look_seed=seed)
 
-    def _noisy_palettes(self) -> Palette:
-        """Without this a policy can depend on exact levels, which differ between machines."""
-        palettes, uniform = self.simulator.palettes.copy(), self._rng.uniform
-        count = len(palettes)
-        palettes[:, : ROAD + 1] += uniform(-RENDER_NOISE, RENDER_NOISE, (count, ROAD + 1, 3))
-        palettes[:, CAR] = uniform(0, 255, (count, 3))
+    def _noisy_palettes(self, rng: np.random.Generator) -> Palette:
+        """Without noise, a policy can depend on exact levels, which differ between machines."""
+        palettes, uniform = self.simulator.palettes.copy(), rng.uniform
+        cars = len(palettes)
+        palettes[:, : ROAD + 1] += uniform(-RENDER_NOISE, RENDER_NOISE, (cars, ROAD + 1, 3))
+        palettes[:, CAR] = uniform(0, 255, (cars, 3))
         road = palettes[:, ROAD : ROAD + 1]
-        palettes[:, EVEN_KERB:] += uniform(0, 1, (count, 2, 1)) * (road - palettes[:, EVEN_KERB:])
+        palettes[:, EVEN_KERB:] += uniform(0, 1, (cars, 2, 1)) * (road - palettes[:, EVEN_KERB:])
         return palettes.clip(0, 255)
+
+
+def score_batch(
+    agent: Agent,
+    target: Target,
+    tracks: Sequence[int],
+    stall_frames: int = EPISODE_FRAMES,
+    monitor: Monitor | None = None,
+) -> NDArray[np.float64]:
+    """Return the unshaped score of one standard episode on each track.
+
+    A car that finds no new tile for `stall_frames` is scored as if it never found another.
+    """
+    env = VecEnv(target, agent, len(tracks), iter(tracks), monitor)
+    scores, state = np.zeros(len(tracks)), env.state
+    for frame in range(0, EPISODE_FRAMES, agent.config.repeat):
+        frames = min(agent.config.repeat, EPISODE_FRAMES - frame)
+        scores += env.advance(agent.act(env.observe()), frames)
+        stalled = env.stalled(stall_frames) & ~state["terminated"]
+        scores -= stalled * FRAME_COST * (EPISODE_FRAMES - state["frame"])
+        state["terminated"] |= stalled
+        if state["terminated"].all():
+            break
+    return scores
+
+
+def make_materials(
+    agent: Agent,
+    demonstrations: Demonstrations,
+    target: Target,
+    source: Saved,
+    monitor: Monitor,
+    seed: Sequence[int],
+) -> Materials:
+    """Build a stage's inputs, and seed torch, so that the stage depends on `seed` alone."""
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(int(rng.integers(2**63)))
+    tracks = (int(rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop)) for _ in count())
+
+    def target_env(num_envs: int, render_noise: bool = False) -> VecEnv:
+        monitor.episodes.clear()
+        return VecEnv(target, agent, num_envs, tracks, monitor, rng if render_noise else None)
+
+    def source_env(num_envs: int, render_noise: bool = False) -> VecEnv:
+        home = load_target(source.header.variant)
+        return VecEnv(home, agent, num_envs, tracks, None, rng if render_noise else None)
+
+    def source_images(wanted: int, drawn_in: Variant | None = None) -> Tensor:
+        driver, env = source.agent.to(agent.device), source_env(_SAMPLING_ENVS)
+        images: list[Tensor] = []
+        while sum(map(len, images)) < wanted:
+            zoomed_in = torch.from_numpy(env.state["frame"] >= ZOOM_IN_FRAMES)
+            newest = env.observe_in(drawn_in) if drawn_in else env.observe()[..., -3:]
+            images.append(newest[zoomed_in])
+            env.step(driver.act(env.observe()))
+        return torch.cat(images)
+
+    def lusr_images(wanted: int) -> list[Tensor]:
+        return [source_images(wanted, variant) for variant in _LUSR_VARIANTS]
+
+    return Materials(agent, demonstrations, target_env, source_env, source_images, lusr_images)

@@ -1,4 +1,4 @@
-"""An agent in the shape of a function from a frame to an action."""
+"""Wraps an agent as a function from a frame to an action."""
 
 import numpy as np
 import torch
@@ -25,18 +25,22 @@ class LoadedPolicy:
 
     @property
     def decides(self) -> bool:
-        """Whether the next call will look at its frame."""
+        """Whether the next call will use its frame."""
         return self._frames % self.agent.config.repeat == 0
 
     def __call__(self, frame: Pixels) -> Actions:
         if self.decides:
             self._decide(np.asarray(frame))
+        return self.hold()
+
+    def hold(self) -> Actions:
+        """Repeat the last decision for one frame."""
         self._frames += 1
         return self._action.copy()
 
     @property
     def prompted(self) -> Pixels | None:
-        """What the prompt made of the last frame that it saw, if it makes images."""
+        """The prompt's output for the last frame that it saw, if that output is an image."""
         images = self.agent.prompted(self._last[0]) if self._last else None
         return None if images is None else images[0].contiguous().numpy()
 
@@ -58,7 +62,7 @@ class LoadedPolicy:
 
 
 def load_policy(policy: PolicyLike = "source", source: str | None = None) -> LoadedPolicy:
-    """The best policy of a run, a policy file, or the shipped "source".
+    """Load the best policy of a run, a policy file, or the shipped "source".
 
     If the run's source was trained elsewhere, `source` names its code as FILE.py:NAME.
     """

@@ -1,4 +1,4 @@
-"""An agent is a policy, and whatever stands between the pixels and the policy's layers."""
+"""An agent is a policy network, together with any prompt in front of it."""
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +42,7 @@ class Agent(nn.Module):
         return agent
 
     def perceive(self, images: Tensor) -> Percepts:
-        """The part of the work that PPO does not train, and so does once and not in each epoch."""
+        """Compute the frozen part. PPO calls this once per rollout step, not in every epoch."""
         return (images,)
 
     def features(self, percepts: Percepts) -> Tensor:

@@ -18,11 +18,11 @@ class ForeignPolicy(ActionSet, ABC):
     """What `--source FILE.py:NAME` returns. It also defines `distribution` and `to_actions`."""
 
     variant = "env1"
-    """The look that it was trained in: a built-in name or a TOML file."""
+    """The variant that it was trained in: a built-in name or a TOML file."""
     repeat = 1
     """Frames for which it holds each action."""
     stack = 1
-    """How many of its decisions' frames it sees at once."""
+    """Number of stacked frames, one per decision."""
 
     @abstractmethod
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -1,4 +1,4 @@
-"""From 96×96 frames to what a network sees."""
+"""Converts 96×96 frames to a network's input."""
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ def to_images(frames: Pixels, config: PolicyConfig) -> Tensor:
 
 
 def stack_onto(earlier: Tensor | None, images: Tensor, first: Tensor, depth: int) -> Tensor:
-    """Each car's last `depth` images. An episode's `first` image fills the stack."""
+    """Return each car's last `depth` images. An episode's `first` image fills its stack."""
     if depth == 1:
         return images
     filled = images.repeat(1, 1, 1, depth)

@@ -1,4 +1,4 @@
-"""LUSR's autoencoder, which splits an image into content and look, and the agent built on it."""
+"""LUSR's autoencoder, which splits an image into content and style, and the agent built on it."""
 
 from typing import NamedTuple
 
@@ -10,15 +10,15 @@ from p3o_trainer.nets.agent import Agent, Percepts
 from p3o_trainer.nets.images import gauge_count, gauges_of, scene_rows, to_floats
 from p3o_trainer.nets.policy import FEATURES, convolve, initialise, scene_convolutions
 
-CONTENT, LOOK = 16, 8
+CONTENT, STYLE = 16, 8
 """Dimensions of the two codes."""
 
 
 class Codes(NamedTuple):
     content: Tensor
     log_variance: Tensor
-    """Of the content."""
-    look: Tensor
+    """The log variance of the content code."""
+    style: Tensor
 
 
 class CodeEncoder(nn.Module):
@@ -26,14 +26,14 @@ class CodeEncoder(nn.Module):
         super().__init__()
         self.convolutions = scene_convolutions(size)
         self.codes = nn.Sequential(
-            nn.Linear(32 * 5 * 5, FEATURES), nn.ReLU(), nn.Linear(FEATURES, 2 * CONTENT + LOOK)
+            nn.Linear(32 * 5 * 5, FEATURES), nn.ReLU(), nn.Linear(FEATURES, 2 * CONTENT + STYLE)
         )
         initialise(self)
         initialise(self.codes[-1], gain=0.1)
 
     def forward(self, scenes: Tensor) -> Codes:
         codes = self.codes(convolve(self.convolutions, scenes))
-        return Codes(*codes.split([CONTENT, CONTENT, LOOK], 1))
+        return Codes(*codes.split([CONTENT, CONTENT, STYLE], 1))
 
 
 class CodeDecoder(nn.Module):
@@ -41,7 +41,7 @@ class CodeDecoder(nn.Module):
         super().__init__()
         self.patch = size // 12
         self.maps = nn.Sequential(
-            nn.Linear(CONTENT + LOOK, FEATURES),
+            nn.Linear(CONTENT + STYLE, FEATURES),
             nn.ReLU(),
             nn.Linear(FEATURES, 12 * 12 * 16),
             nn.ReLU(),
@@ -49,8 +49,8 @@ class CodeDecoder(nn.Module):
             nn.Linear(16, self.patch**2 * 3),
         )
 
-    def forward(self, content: Tensor, look: Tensor) -> Tensor:
-        patches: Tensor = self.maps(torch.cat([content, look], 1))
+    def forward(self, content: Tensor, style: Tensor) -> Tensor:
+        patches: Tensor = self.maps(torch.cat([content, style], 1))
         rows = torch.unflatten(patches, 3, (self.patch, -1)).transpose(2, 3)
         return rows.reshape(len(content), 12 * self.patch, 12 * self.patch, 3)
 
@@ -62,7 +62,7 @@ def without_dashboard(images: Tensor) -> Tensor:
 
 
 class ContentAgent(Agent):
-    """The policy sees the frozen content code, and the dashboard, which no look changes."""
+    """The policy sees the frozen content code, and the dashboard, which no variant changes."""
 
     kind = "content"
 

@@ -1,45 +1,77 @@
-"""Keeps a run within its frames and seconds, with enough in hand to score its last policy."""
+"""Tracks how far a run has come, and keeps it within its frames and seconds."""
 
 import math
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import EPISODE_FRAMES
 from p3o_trainer.algos.stage import Stage
 from p3o_trainer.config import RunConfig
 from p3o_trainer.methods import Method
-from p3o_trainer.runner.checkpoint import TrainState
 
 _PROBE_FRAMES = 500
-"""In hand for a stage's first look at the target."""
+"""Reserved for the frames that a stage simulates when it starts."""
 _CLOSING_SECONDS = 1.0
 
 
+class Spent(Struct):
+    seconds: float = 0.0
+    frames: int = 0
+
+
+class TrainState(Struct):
+    """The counters that a checkpoint stores."""
+
+    spent: Spent = field(default_factory=Spent)
+    snapshots: int = field(default=0, name="lessons")
+    """Number of the run's dataset snapshots that training has taken up."""
+    stage: int = -1
+    """Index of the current stage. At -1, the untrained agent is yet to be scored."""
+    spent_before_stage: Spent = field(default_factory=Spent)
+    seconds_renewed_at: float = 0.0
+    """The budget of seconds counts from here. New data renews it for a finished run."""
+    updates: int = 0
+    updates_scored: int = 0
+    """The value of `updates` when this stage was last scored."""
+    scores: int = 0
+    last_gain: int = 0
+    """The value of `scores` when this stage last improved."""
+
+    def enter(self, stage: int) -> None:
+        self.stage, self.spent_before_stage = stage, replace(self.spent)
+        self.updates = self.updates_scored = self.scores = self.last_gain = 0
+
+
 class Budget:
+    """Always reserves enough frames and seconds to score the last policy."""
+
     def __init__(self, config: RunConfig, method: Method, repeat: int) -> None:
         self.frames, self.seconds = config.frames or math.inf, config.seconds or math.inf
         self._method, self._repeat = method, repeat
-        # Scores then take about a fifth of a small budget, and grow surer with a larger one.
+        # Scoring then takes about a fifth of a small budget, and is more precise with a large one.
         self.tracks = max(round(min(math.sqrt(self.frames) / 50, method.selection_tracks)), 1)
         self.scoring_seconds = self.update_seconds = 0.0
-        """The longest that each has lately taken."""
+        """How long each has recently taken."""
 
     def require_room(self, demonstration_frames: int) -> None:
-        if demonstration_frames + 2 * self._frames_in_hand > self.frames:
+        if demonstration_frames + 2 * self._reserved_frames > self.frames:
             raise BadInputError(
                 f"{self.frames:,} frames are too few: the demonstrations have "
-                f"{demonstration_frames:,}, and scoring takes {2 * self._frames_in_hand:,}; "
+                f"{demonstration_frames:,}, and scoring takes {2 * self._reserved_frames:,}; "
                 "raise --frames"
             )
 
     def progress(self, stage: Stage, state: TrainState) -> float:
-        """How much of a stage is over, by whichever of its limits is nearest. 1 ends it.
+        """Return the share of a stage that is over, by its nearest limit. At 1 the stage ends.
 
-        Patience is one of them, so the learning rate falls while scores stop gaining.
+        Patience is one of the limits, so the learning rate falls while scores stop improving.
         """
         spent, before = state.spent, state.spent_before_stage
         next_update = stage.decisions_per_update * self._repeat * stage.drives_in_target
-        last_frame = self.frames - self._frames_in_hand - next_update
-        last_second = state.seconds_renewed_at + self.seconds - self._seconds_in_hand
+        last_frame = self.frames - self._reserved_frames - next_update
+        last_second = state.seconds_renewed_at + self.seconds - self._reserved_seconds
         if spent.frames > last_frame or spent.seconds > last_second:
             return 1.0
         return max(
@@ -56,9 +88,9 @@ class Budget:
         return updates % max(every, 1) == 0
 
     @property
-    def _frames_in_hand(self) -> int:
+    def _reserved_frames(self) -> int:
         return self.tracks * EPISODE_FRAMES + _PROBE_FRAMES
 
     @property
-    def _seconds_in_hand(self) -> float:
+    def _reserved_seconds(self) -> float:
         return 1.5 * (self.scoring_seconds + self.update_seconds) + _CLOSING_SECONDS

@@ -14,7 +14,8 @@ from p3o_trainer.config import RunConfig
 from p3o_trainer.methods import method_of
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.policy_files import PolicyLike, decode_policy, encode_policy, read_policy
-from p3o_trainer.runner.checkpoint import TrainState, save_checkpoint
+from p3o_trainer.runner.budget import TrainState
+from p3o_trainer.runner.checkpoint import Checkpoint
 from p3o_trainer.runner.devices import choose_device
 from p3o_trainer.runs import Run, RunRecord
 
@@ -42,6 +43,6 @@ def create_run(
     write_atomically(run.source, data)
     for file in (run.best, run.latest):
         write_atomically(file, encode_policy(agent, variant))
-    save_checkpoint(run.checkpoint, TrainState(), agent, None)
+    Checkpoint(run.checkpoint, agent).save(TrainState())
     run.write(run.record)  # last, as this is what makes the folder a run
     return run

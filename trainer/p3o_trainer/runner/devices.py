@@ -7,8 +7,9 @@ import torch
 from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.protocol.messages import Device
 from p3o_trainer.algos.ppo import PPO
-from p3o_trainer.config import Device, PolicyConfig, RunConfig
+from p3o_trainer.config import PolicyConfig, RunConfig
 from p3o_trainer.methods import Method
 from p3o_trainer.nets.agent import Agent
 

@@ -1,4 +1,4 @@
-"""Takes a run through its method's stages, a slice at a time: scoring, logging and saving."""
+"""Takes a run through its method's stages, a slice of work at a time."""
 
 import math
 import time
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
-from msgspec.structs import replace
 
 from p3o_datasets import Episode
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.protocol.messages import Metric
 from p3o_teleop.utils.files import write_atomically
@@ -17,24 +17,24 @@ from p3o_teleop.variants import Variant
 from p3o_trainer.algos.stage import Learner, Stage
 from p3o_trainer.config import RunConfig
 from p3o_trainer.data import NO_DEMONSTRATIONS, DemonstrationLoader, select
-from p3o_trainer.envs.materials import Worlds
-from p3o_trainer.evaluation.statistics import Scores, summarise
+from p3o_trainer.envs.vector import Monitor, make_materials
+from p3o_trainer.evaluation.statistics import Scores
 from p3o_trainer.methods import method_of
-from p3o_trainer.policy_files import PolicyLike, Tensors, encode_policy, load_agent, unpack
-from p3o_trainer.runner import checkpoint
-from p3o_trainer.runner.budget import Budget
+from p3o_trainer.policy_files import PolicyLike, encode_policy, load_agent
+from p3o_trainer.runner.budget import Budget, TrainState
+from p3o_trainer.runner.checkpoint import Checkpoint
 from p3o_trainer.runner.creation import create_run
 from p3o_trainer.runner.devices import choose_device, suited_to
-from p3o_trainer.runner.logger import Board
-from p3o_trainer.runs import Run, Snapshot
+from p3o_trainer.runner.logger import Logger
+from p3o_trainer.runner.selection import Selector
+from p3o_trainer.runs import Run
 
 SLICE_SECONDS = 0.6
-CHECKPOINT_SECONDS = 5.0
-LEAST_GAIN = 2.0
-"""A better score renews a stage's patience only if it is better by this much."""
 
 
 class Runner:
+    """Call `set_demonstrations`, then `step` until `done`, then `close`."""
+
     def __init__(self, run: Run) -> None:
         device = choose_device(run.config.device)
         self.run, self.method = run, suited_to(device, method_of(run.config), run.config)
@@ -43,23 +43,23 @@ class Runner:
             self._lock.acquire()
         except Timeout:
             raise BadInputError(f"{run.path} is being trained; stop that trainer first") from None
-        self.agent, best = load_agent(run.best, run.config.source_code)
-        self.best_score = best.score
-        self.agent.to(device)
-        self._restored: Tensors
-        self.state, self._restored = checkpoint.load_checkpoint(run.checkpoint, self.agent)
-        for logged in run.metrics(-1):  # what was spent after the checkpoint stays spent
+        best = load_agent(run.best, run.config.source_code)
+        self._source = load_agent(run.source, run.config.source_code)
+        self.agent = best.agent.to(device)
+        self._checkpoint = Checkpoint(run.checkpoint, self.agent)
+        self.state = self._checkpoint.load()
+        for logged in run.metrics(-1):  # What was spent after the checkpoint stays spent.
             spent = self.state.spent
             spent.seconds = max(spent.seconds, logged.seconds)
             spent.frames = max(spent.frames, logged.target_frames)
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
-        source = load_agent(run.source, run.config.source_code)
-        self._worlds = Worlds(self.agent, run.variant, source, self.state.spent)
-        self._reader = DemonstrationLoader(self.agent.config, device)
+        self._monitor = Monitor()
+        self._selector = Selector(run, self.method, best, self._source, self._monitor)
+        self._loader = DemonstrationLoader(self.agent.config, device)
         self._demonstrations = NO_DEMONSTRATIONS
         self._learner: Learner | None = None
-        self._board = Board(run.path / "tensorboard")
-        self._clock = self._saved_at = time.perf_counter()
+        self._logger = Logger(run)
+        self._clock = time.perf_counter()
 
     @classmethod
     def create(
@@ -72,14 +72,18 @@ class Runner:
         return cls(Run.open(path))
 
     @property
-    def position(self) -> checkpoint.TrainState:
+    def position(self) -> TrainState:
         return self.state
 
     @property
+    def best_score(self) -> float | None:
+        return self._selector.best_score
+
+    @property
     def done(self) -> bool:
-        """There is nothing to do until it is taught more."""
-        untaught = self.method.needs_demonstrations and not len(self._demonstrations.images)
-        return untaught or self.state.stage == len(self.method.stages)
+        """Whether there is nothing to do until the demonstrations change."""
+        waiting = self.method.needs_demonstrations and not len(self._demonstrations.images)
+        return waiting or self.state.stage == len(self.method.stages)
 
     @property
     def stage(self) -> str:
@@ -88,7 +92,7 @@ class Runner:
 
     @property
     def progress(self) -> float:
-        """Of the present stage."""
+        """The share of the current stage that is over."""
         if self.done or self.state.stage < 0:
             return float(self.done)
         return self.budget.progress(self.method.stages[self.state.stage], self.state)
@@ -99,15 +103,13 @@ class Runner:
             return
         self._clock = time.perf_counter()
         run, state = self.run, self.state
-        chosen, self._demonstrations = self._reader.read(select(episodes, run.config.only))
+        chosen, self._demonstrations = self._loader.read(select(episodes, run.config.only))
         if not chosen:
             return
-        used, snapshots = tuple(each.used for each in chosen), run.record.snapshots
-        if not snapshots or set(used) != set(snapshots[-1].episodes):
+        if not run.is_latest_snapshot(used := tuple(each.used for each in chosen)):
             self.budget.require_room(sum(each.frames for each in chosen))
-            snapshots = (*snapshots, Snapshot(run.metric_count, used))
-            run.write(replace(run.record, snapshots=snapshots))
-        if state.snapshots < len(snapshots):
+            run.add_snapshot(used)
+        if state.snapshots < len(snapshots := run.record.snapshots):
             seen = {old.episode for past in snapshots[: state.snapshots] for old in past.episodes}
             state.spent.frames += sum(each.frames for each in chosen if each.episode.id not in seen)
             state.snapshots = len(snapshots)
@@ -115,35 +117,32 @@ class Runner:
                 state.seconds_renewed_at = state.spent_before_stage.seconds
             if state.stage >= 0:
                 self._enter(0)
-        self._tick()
+        self._charge()
         self._require_success()
 
     def step(self) -> None:
-        """Work for under a second or so."""
+        """Work for about a second at most."""
         if self.done:
             return
         self._clock = time.perf_counter()
         if self.state.stage < 0:
-            self._log(scores=self._score())
+            self._log(self._score())
             self._enter(0)
         else:
             self._train(self.method.stages[self.state.stage])
-        if self.done or time.perf_counter() - self._saved_at > CHECKPOINT_SECONDS:
+        if self.done or self._checkpoint.is_due:
             self.save()
-        self._tick()
+        self._charge()
         self._require_success()
 
     def save(self) -> None:
-        # Until a resumed stage starts, only the old checkpoint has its optimiser.
-        if self.agent.is_finite() and not (self._restored and self.state.updates):
-            checkpoint.save_checkpoint(self.run.checkpoint, self.state, self.agent, self._learner)
-        self._saved_at = time.perf_counter()
+        self._checkpoint.save(self.state, self._learner)
 
     def close(self) -> None:
         try:
             self.save()
         finally:
-            self._board.close()
+            self._logger.close()
             self._lock.release()
 
     def _train(self, stage: Stage) -> None:
@@ -154,9 +153,9 @@ class Runner:
         is_due = False
         while self.progress < 1 and not is_due and time.perf_counter() - started < SLICE_SECONDS:
             learner = self._learner or self._start(stage)
-            self._tick()
+            self._charge()
             losses.append(learner.update(min(self.progress, 1)))
-            self.budget.update_seconds = self._tick()
+            self.budget.update_seconds = self._charge()
             state.updates += 1
             if not (math.isfinite(losses[-1]) and self.agent.is_finite()):
                 raise P3OError(
@@ -167,47 +166,37 @@ class Runner:
         is_over = self.progress >= 1
         if losses or (is_over and state.updates > state.updates_scored):
             rate = len(losses) * stage.decisions_per_update / (time.perf_counter() - started)
-            snapshot = encode_policy(self.agent, self.run.variant)
-            write_atomically(self.run.latest, snapshot, durable=False)
+            latest = encode_policy(self.agent, self.run.variant)
+            write_atomically(self.run.latest, latest, durable=False)
             scores = self._score() if is_due or is_over else None
             self._log(scores, sum(losses) / len(losses) if losses else None, rate)
         if is_over or (is_due and self.progress >= 1):
             self._enter(state.stage + 1)
 
     def _start(self, stage: Stage) -> Learner:
-        state = self.state
-        seed = [self.run.config.seed, state.snapshots, state.stage, state.updates]
+        state, target = self.state, load_target(self.run.variant)
+        seed = self.run.config.seed, state.snapshots, state.stage, state.updates
         self.agent.requires_grad_(False)
-        self._learner = stage.start(self._worlds.materials(self._demonstrations, seed))
+        learner = stage.start(
+            make_materials(
+                self.agent, self._demonstrations, target, self._source, self._monitor, seed
+            )
+        )
         if state.updates:
-            checkpoint.restore(self.agent, self._learner, self._restored)
-        self._restored = {}
-        return self._learner
+            self._checkpoint.restore(learner)
+        self._learner = learner
+        return learner
 
     def _enter(self, stage: int) -> None:
         """Each stage starts from the best policy so far."""
-        state = self.state
-        state.stage, state.spent_before_stage = stage, replace(state.spent)
-        state.updates = state.updates_scored = state.scores = state.last_gain = 0
-        self._learner, self._restored = None, {}
-        best = self.run.best.read_bytes()
-        self.agent.load_state_dict(unpack(best)[0])
-        write_atomically(self.run.latest, best, durable=False)
+        self.state.enter(stage)
+        self._learner = None
+        self._selector.restore_best()
 
     def _score(self) -> Scores:
-        self._tick()
-        state = self.state
-        scores = summarise(self._worlds.score(self.budget.tracks, self.method.scores_in_source))
-        self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._tick())
-        state.scores, state.updates_scored = state.scores + 1, state.updates
-        gain = math.inf if self.best_score is None else scores.mean - self.best_score
-        if gain >= LEAST_GAIN:
-            state.last_gain = state.scores
-        if gain > 0 or self.method.scores_in_source:
-            self.best_score = scores.mean
-            write_atomically(
-                self.run.best, encode_policy(self.agent, self.run.variant, scores.mean)
-            )
+        self._charge()
+        scores = self._selector.score(self.budget.tracks, self.state)
+        self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._charge())
         return scores
 
     def _log(self, scores: Scores | None, loss: float | None = None, rate: float = 0.0) -> None:
@@ -221,15 +210,16 @@ class Runner:
             score=scores.mean if scores else None,
             ci95=scores.ci95 if scores else None,
             best=self.best_score,
-            worst_tracks=self._worlds.worst_tracks(),
+            worst_tracks=self._monitor.worst_tracks(),
         )
-        self.run.log(metric)
-        self._board.log(metric)
+        self._logger.log(metric)
 
-    def _tick(self) -> float:
-        """Charge the run with the time since the last tick, and return that time."""
+    def _charge(self) -> float:
+        """Add the frames and seconds since the last call to the totals. Return the seconds."""
         last, self._clock = self._clock, time.perf_counter()
         self.state.spent.seconds += self._clock - last
+        self.state.spent.frames += self._monitor.frames
+        self._monitor.frames = 0
         return self._clock - last
 
     def _require_success(self) -> None:

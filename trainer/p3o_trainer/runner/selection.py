@@ -1,0 +1,49 @@
+"""Scores the agent on the selection tracks, and keeps the best policy."""
+
+import math
+
+from p3o_teleop.envs.target import load_target
+from p3o_teleop.spec import SELECTION_SEEDS
+from p3o_teleop.utils.files import write_atomically
+from p3o_trainer.envs.vector import Monitor, score_batch
+from p3o_trainer.evaluation.statistics import Scores, summarise
+from p3o_trainer.methods import Method
+from p3o_trainer.policy_files import Saved, encode_policy, unpack
+from p3o_trainer.runner.budget import TrainState
+from p3o_trainer.runs import Run
+
+STALL_FRAMES = 100
+"""On a selection track, a car that finds no new tile for this long is not simulated further."""
+MIN_GAIN = 2.0
+"""A score must improve by this much to renew a stage's patience."""
+
+
+class Selector:
+    def __init__(
+        self, run: Run, method: Method, best: Saved, source: Saved, monitor: Monitor
+    ) -> None:
+        self._run, self._agent, self.best_score = run, best.agent, best.header.score
+        self._in_source = method.scores_in_source
+        self.target = load_target(source.header.variant if self._in_source else run.variant)
+        self._monitor = None if self._in_source else monitor
+
+    def score(self, tracks: int, state: TrainState) -> Scores:
+        """Score the agent, and save it as the best policy if it is."""
+        seeds = SELECTION_SEEDS[:tracks]
+        scores = summarise(
+            score_batch(self._agent, self.target, seeds, STALL_FRAMES, self._monitor)
+        )
+        state.scores, state.updates_scored = state.scores + 1, state.updates
+        gain = math.inf if self.best_score is None else scores.mean - self.best_score
+        if gain >= MIN_GAIN:
+            state.last_gain = state.scores
+        if gain > 0 or self._in_source:
+            self.best_score = scores.mean
+            policy = encode_policy(self._agent, self._run.variant, scores.mean)
+            write_atomically(self._run.best, policy)
+        return scores
+
+    def restore_best(self) -> None:
+        best = self._run.best.read_bytes()
+        self._agent.load_state_dict(unpack(best)[0])
+        write_atomically(self._run.latest, best, durable=False)
