@@ -24,14 +24,14 @@ from typing import NamedTuple
 import tyro
 
 from p3o_datasets import open_store
-from p3o_recorder.cockpit import Cockpit
-from p3o_recorder.launch import open_shell
+from p3o_recorder.launch import open_app
 from p3o_recorder.link import open_link
 from p3o_recorder.options import DriveOptions
-from p3o_recorder.outing import Outing
-from p3o_recorder.shell import Shell
-from p3o_recorder.stopping import Stop
-from p3o_recorder.window import Window
+from p3o_recorder.recording.pacing import StopSignal
+from p3o_recorder.recording.recorder import Recorder
+from p3o_recorder.screens.drive import DriveScreen
+from p3o_recorder.ui.app import App
+from p3o_recorder.ui.window import Window
 from p3o_teleop.protocol.messages import State
 from p3o_teleop.spec import FPS
 from p3o_teleop.utils.processes import P3O
@@ -78,37 +78,37 @@ def tap_keys(taps: list[float], done: threading.Event) -> None:
     x11.XCloseDisplay(display)
 
 
-def note_ticks(shell: Shell, outing: Outing, ticks: list[Tick]) -> None:
-    tick, link = shell.tick, outing.link
+def note_ticks(app: App, recorder: Recorder, ticks: list[Tick]) -> None:
+    tick, link = app.tick, recorder.link
 
-    def noting(screen: Cockpit) -> None:
+    def noting(screen: DriveScreen) -> None:
         began = time.perf_counter()
         tick(screen)
         if link.status.state is State.FINISHED and len(ticks) % FPS == 0:
             link.restart()  # The trainer must be busy to the end.
-        if outing.session.frames:
-            by_key = outing.session.driver == "human"
+        if recorder.session.frames:
+            by_key = recorder.session.driver == "human"
             stage = link.status.stage if link.status.state is State.TRAINING else link.status.state
             ticks.append(
                 Tick(began, time.perf_counter(), by_key, stage or "new run", link.previews)
             )
 
-    shell.tick = noting
+    app.tick = noting
 
 
-def drive(desktop: Desktop, options: DriveOptions) -> tuple[Shell, list[Tick], list[float]]:
+def drive(desktop: Desktop, options: DriveOptions) -> tuple[App, list[Tick], list[float]]:
     ticks, taps, done = [], [], threading.Event()
     with ExitStack() as stack:
         link = stack.enter_context(open_link("embedded", options.workspace))
-        shell = open_shell(stack.enter_context(Window("p3o drive", "")), Stop(), options)
-        outing = stack.enter_context(Outing(options, load_variant("env6"), link))
+        app = open_app(stack.enter_context(Window("p3o drive", "")), StopSignal(), options)
+        recorder = stack.enter_context(Recorder(options, load_variant("env6"), link))
         desktop.focus_window()
         wait_until(lambda: link.status.state is State.TRAINING and link.previews)
-        note_ticks(shell, outing, ticks)
+        note_ticks(app, recorder, ticks)
         threading.Thread(target=tap_keys, args=(taps, done)).start()
         stack.callback(done.set)
-        shell.run(Cockpit(outing, shell.controls))
-    return shell, ticks, taps
+        app.run(DriveScreen(recorder, app.controls))
+    return app, ticks, taps
 
 
 def report_keys(ticks: list[Tick], taps: list[float]) -> None:
@@ -138,10 +138,10 @@ def main(laps: int = 3, method: str = "p3o-repaint") -> None:
         options = DriveOptions(
             store=store, workspace=folder, driver="scripted", laps=laps, seed=0, method=method
         )
-        shell, ticks, taps = drive(desktop, options)
+        app, ticks, taps = drive(desktop, options)
         stored = sum(episode.info.frames for episode in open_store(store)[1:])
         openings = [seconds_to_open(desktop, folder / f"store-{each}") for each in range(3)]
-    pacer = shell.pacer
+    pacer = app.pacer
     print(f"ticks within 5 ms: {1 - pacer.late_ticks / pacer.ticks:.2%} of {pacer.ticks}")
     print(f"99th percentile of lateness: {pacer.tick_ms_p99} ms")
     print(f"frames stored: {stored}; stored but not shown: {pacer.skipped_pictures}")

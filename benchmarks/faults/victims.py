@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from benchmarks.faults.rig import VARIANT
 from p3o_datasets import Writer, create_store
 from p3o_recorder.link import open_link
-from p3o_recorder.pacing import Pacer
+from p3o_recorder.recording.pacing import Pacer
 from p3o_teleop import cli
 from p3o_teleop.protocol.messages import Plan
 from p3o_teleop.spec import DRIVING_SEEDS

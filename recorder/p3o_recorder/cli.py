@@ -6,8 +6,8 @@ from typing import Annotated
 import tyro
 
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
-from p3o_recorder.stopping import Stop
-from p3o_recorder.window import Window, has_display
+from p3o_recorder.recording.pacing import StopSignal
+from p3o_recorder.ui.window import Window, has_display
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count
 from p3o_teleop.variants import load_variant
@@ -17,7 +17,7 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
     """Drive laps, record them, and watch the agent learn from them."""
     options.check()
     variant = None if options.variant is None else load_variant(options.variant)
-    with Stop() as stop:
+    with StopSignal() as stop:
         mend = "use a desktop, or record with --driver scripted --headless"
         window = None if options.headless else Window("p3o drive", mend)
         from p3o_recorder.launch import run_drive
@@ -38,7 +38,7 @@ def watch(target: str | None = None, /) -> None:
     """
     from p3o_recorder.launch import run_watch
 
-    with Stop() as stop:
+    with StopSignal() as stop:
         run_watch(target, stop)
 
 
@@ -58,7 +58,7 @@ def demo(
     """
     from p3o_recorder.demo import run_demo
 
-    with Stop() as stop:
+    with StopSignal() as stop:
         report = run_demo(variant, out, stop, seen=not headless and has_display())
     console.report(report, report.summary(), json=json)
 
@@ -71,6 +71,6 @@ def replay(store: Path, /, episode: str | None = None, variant: str | None = Non
         episode: The id, or its start, of the episode to open. Default: the newest.
         variant: Redraw the episodes in this variant.
     """
-    from p3o_recorder.replay.command import run_replay
+    from p3o_recorder.screens.replay.screen import run_replay
 
     run_replay(store, episode, variant)

@@ -12,20 +12,19 @@ import pygame
 from msgspec import Struct
 from pygame import FRect
 
-from p3o_recorder import theme
-from p3o_recorder.canvas import Canvas
-from p3o_recorder.cockpit import Cockpit, View
 from p3o_recorder.controls.devices import Controls
-from p3o_recorder.launch import open_shell
+from p3o_recorder.launch import open_app
 from p3o_recorder.link import Link, open_link
 from p3o_recorder.options import DriveOptions
-from p3o_recorder.outing import Outing
-from p3o_recorder.pacing import Pacer
-from p3o_recorder.reel import Reel, save_reel, shots_of
-from p3o_recorder.stopping import Stop
-from p3o_recorder.views.chrome import Line, good_news
-from p3o_recorder.views.curve import draw_curve, summarise
-from p3o_recorder.window import Window
+from p3o_recorder.recording.pacing import Pacer, StopSignal
+from p3o_recorder.recording.recorder import Recorder
+from p3o_recorder.screens.drive import DriveScreen, View
+from p3o_recorder.ui import theme
+from p3o_recorder.ui.canvas import Canvas
+from p3o_recorder.ui.curve import draw_curve, summarise
+from p3o_recorder.ui.layout import Banner, success
+from p3o_recorder.ui.scene import FrameBuffer, save_shots, shots_of
+from p3o_recorder.ui.window import Window
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.utils import console
 from p3o_teleop.utils.files import DATA_HOME
@@ -37,7 +36,7 @@ GOOD_SCORE = 880
 """On the fast engine. Training stops once it is reached."""
 LEAST_SECONDS, MOST_SECONDS = 8, 45
 """Of training. Step 1 is often good enough alone, but step 2 should be seen too."""
-ENCORE_SECONDS = 8
+RESULT_SECONDS = 8
 """How long the window shows the result, if nobody has touched it."""
 _SCORING = f"Scoring the agent on {TRACKS} unseen tracks, on Gymnasium's engine…"
 
@@ -93,10 +92,12 @@ def fresh_folder(out: Path | None) -> Path:
 class Demo:
     """Call `tick` 50 times a second, until it has a `report`."""
 
-    def __init__(self, outing: Outing, link: Link, folder: Path, pool: ThreadPoolExecutor) -> None:
-        self._outing, self._link, self._folder, self._pool = outing, link, folder, pool
-        self._variant = str(outing.options.variant)
-        self._reel = Reel()
+    def __init__(
+        self, recorder: Recorder, link: Link, folder: Path, pool: ThreadPoolExecutor
+    ) -> None:
+        self._recorder, self._link, self._folder, self._pool = recorder, link, folder, pool
+        self._variant = str(recorder.options.variant)
+        self._buffer = FrameBuffer()
         self._before = pool.submit(_score, "source", self._variant)
         self._after: Future[float] | None = None
         self._report: Future[DemoReport] | None = None
@@ -111,14 +112,14 @@ class Demo:
 
     def tick(self) -> None:
         link = self._link
-        if self._report is None and self._outing.driven and link.preview:
-            self._reel.add(*shots_of(link.preview))
+        if self._report is None and self._recorder.driven and link.preview:
+            self._buffer.add(*shots_of(link.preview))
         if self._after is None:
-            self._outing.require_trainer()
-            if self._outing.driven and (self._outing.trained or self._has_learned()):
+            self._recorder.require_trainer()
+            if self._recorder.driven and (self._recorder.trained or self._has_learned()):
                 link.pause()
                 self._after = self._pool.submit(_score, link.status.run, self._variant)
-        elif self._report is None and self._after.done() and self._reel.rows:
+        elif self._report is None and self._after.done() and self._buffer.rows:
             self._report = self._pool.submit(self._write_up, self._after.result())
 
     def _has_learned(self) -> bool:
@@ -127,9 +128,11 @@ class Demo:
 
     def _write_up(self, after: float) -> DemoReport:
         link, gif, curve = self._link, self._folder / "agent.gif", self._folder / "curve.png"
-        save_reel(gif, self._outing.session.env.variant, list(self._reel.rows))
+        save_shots(gif, self._recorder.session.env.variant, list(self._buffer.rows))
         before, run = self._before.result(), Path(link.status.run)
-        return DemoReport(self._outing.options.store, run, before, after, link.previews, gif, curve)
+        return DemoReport(
+            self._recorder.options.store, run, before, after, link.previews, gif, curve
+        )
 
 
 def _save_curve(path: Path, link: Link) -> None:
@@ -140,11 +143,11 @@ def _save_curve(path: Path, link: Link) -> None:
     pygame.image.save(canvas.surface, path)
 
 
-class _DemoCockpit(Cockpit):
+class _DemoScreen(DriveScreen):
     """Turns to the agent after the lap, and closes by itself unless somebody has joined in."""
 
-    def __init__(self, outing: Outing, controls: Controls, demo: Demo) -> None:
-        super().__init__(outing, controls)
+    def __init__(self, recorder: Recorder, controls: Controls, demo: Demo) -> None:
+        super().__init__(recorder, controls)
         self._demo = demo
         self._turned = False
         self._closes_at: float | None = None
@@ -152,24 +155,24 @@ class _DemoCockpit(Cockpit):
     def tick(self) -> None:
         super().tick()
         self._demo.tick()
-        if self._outing.driven and not self._turned:
+        if self._recorder.driven and not self._turned:
             self._turned = True
             self.show(View.WATCH)
-            self._stand_in = None
+            self._scripted = None
         if self._demo.report and self._closes_at is None:
-            self._closes_at = time.monotonic() + ENCORE_SECONDS
+            self._closes_at = time.monotonic() + RESULT_SECONDS
         ended = self._closes_at is not None and time.monotonic() > self._closes_at
         self.done = ended and not self._controls.touched
 
-    def commentary(self, link: Link) -> Line:
+    def commentary(self, link: Link) -> Banner:
         if report := self._demo.report:
-            return good_news(_outcome(report.score_before, report.score_after))
-        return Line(_SCORING) if self._demo.scoring else super().commentary(link)
+            return success(_outcome(report.score_before, report.score_after))
+        return Banner(_SCORING) if self._demo.scoring else super().commentary(link)
 
 
-def _run_unseen(outing: Outing, demo: Demo, stop: Stop) -> None:
+def _run_headless(recorder: Recorder, demo: Demo, stop: StopSignal) -> None:
     console.say("The scripted driver drives a lap…")
-    outing.run_unseen(Pacer(paced=False), stop)
+    recorder.run_headless(Pacer(paced=False), stop)
     pacer = Pacer()
     for words, over in (("Training on it…", lambda: demo.scoring), (_SCORING, lambda: demo.report)):
         console.say(words)
@@ -177,11 +180,11 @@ def _run_unseen(outing: Outing, demo: Demo, stop: Stop) -> None:
             bar.add_task("", total=None)
             while not (over() or stop.requested):
                 pacer.wait()
-                outing.tick(None)
+                recorder.tick(None)
                 demo.tick()
 
 
-def run_demo(variant_name: str, out: Path | None, stop: Stop, *, seen: bool) -> DemoReport:
+def run_demo(variant_name: str, out: Path | None, stop: StopSignal, *, seen: bool) -> DemoReport:
     variant, folder = load_variant(variant_name), fresh_folder(out).absolute()
     options = DriveOptions(
         variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=MOST_SECONDS
@@ -190,13 +193,13 @@ def run_demo(variant_name: str, out: Path | None, stop: Stop, *, seen: bool) -> 
         pool = stack.enter_context(ThreadPoolExecutor(1))
         link = stack.enter_context(open_link("embedded", folder))
         window = stack.enter_context(Window("p3o demo", "add --headless")) if seen else None
-        shell = open_shell(window, stop, options) if window else None
-        outing = stack.enter_context(Outing(options, variant, link))
-        demo = Demo(outing, link, folder, pool)
-        if shell:
-            shell.run(_DemoCockpit(outing, shell.controls, demo))
+        app = open_app(window, stop, options) if window else None
+        recorder = stack.enter_context(Recorder(options, variant, link))
+        demo = Demo(recorder, link, folder, pool)
+        if app:
+            app.run(_DemoScreen(recorder, app.controls, demo))
         else:
-            _run_unseen(outing, demo, stop)
+            _run_headless(recorder, demo, stop)
     if demo.report is None:
         raise P3OError(f"the demo was stopped before its end; what it recorded is in {folder}")
     _save_curve(demo.report.curve, link)

@@ -114,7 +114,7 @@ def _simulator() -> str:
 def _display() -> str:
     import pygame
 
-    from p3o_recorder.window import has_display
+    from p3o_recorder.ui.window import has_display
 
     if not has_display():
         where = "set DISPLAY or use ssh -X" if sys.platform == "linux" else "use a desktop session"

@@ -6,20 +6,19 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from p3o_recorder.cockpit import Cockpit
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.profiles import Profile
 from p3o_recorder.link import open_link, open_watch
 from p3o_recorder.notices import Notices
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
-from p3o_recorder.outing import Outing
-from p3o_recorder.pacing import Pacer
-from p3o_recorder.picker import Picker
-from p3o_recorder.reel import Shot
-from p3o_recorder.shell import Shell
-from p3o_recorder.stopping import Stop
-from p3o_recorder.watcher import Watcher
-from p3o_recorder.window import Window
+from p3o_recorder.recording.pacing import Pacer, StopSignal
+from p3o_recorder.recording.recorder import Recorder
+from p3o_recorder.screens.drive import DriveScreen
+from p3o_recorder.screens.home import HomeScreen
+from p3o_recorder.screens.watch import WatchScreen
+from p3o_recorder.ui.app import App
+from p3o_recorder.ui.scene import Shot
+from p3o_recorder.ui.window import Window
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.variants import Variant, load_variant
@@ -47,7 +46,7 @@ def _compile() -> None:
     Shot(0, 0, 0, env.pose, env.pose).draw(Scene(env.variant))
 
 
-def open_shell(window: Window, stop: Stop, options: DriveOptions) -> Shell:
+def open_app(window: Window, stop: StopSignal, options: DriveOptions) -> App:
     """Load every kernel that a tick will need, with the window alive meanwhile."""
     with ThreadPoolExecutor(1) as pool:
         compiling = pool.submit(_compile)
@@ -56,38 +55,38 @@ def open_shell(window: Window, stop: Stop, options: DriveOptions) -> Shell:
             window.announce(COMPILING)
         compiling.result()
     profile = Profile(options.dead_zone, options.curve)
-    return Shell(window, Controls(Notices(), profile, gentle=options.throttle == "gentle"), stop)
+    return App(window, Controls(Notices(), profile, gentle=options.throttle == "gentle"), stop)
 
 
 def run_drive(
-    options: DriveOptions, variant: Variant | None, window: Window | None, stop: Stop
+    options: DriveOptions, variant: Variant | None, window: Window | None, stop: StopSignal
 ) -> DriveReport:
     with ExitStack() as stack:
         link = None
         if options.trainer != "none":
             link = stack.enter_context(open_link(options.trainer, options.workspace))
-        shell = open_shell(stack.enter_context(window), stop, options) if window else None
-        if shell and not variant:
-            picker = Picker(shell.controls.notices, DEFAULT_VARIANT)
-            shell.run(picker)
-            variant = picker.choice
+        app = open_app(stack.enter_context(window), stop, options) if window else None
+        if app and not variant:
+            home = HomeScreen(app.controls.notices, DEFAULT_VARIANT)
+            app.run(home)
+            variant = home.choice
         if stop.requested:
             return DriveReport(options.store)
         variant = variant or load_variant(DEFAULT_VARIANT)
-        outing = stack.enter_context(Outing(options, variant, link))
-        pacer = shell.pacer if shell else Pacer(paced=options.realtime)
-        if shell:
-            shell.run(Cockpit(outing, shell.controls))
+        recorder = stack.enter_context(Recorder(options, variant, link))
+        pacer = app.pacer if app else Pacer(paced=options.realtime)
+        if app:
+            app.run(DriveScreen(recorder, app.controls))
         else:
-            outing.run_unseen(pacer, stop)
-            outing.await_trainer(stop)
-    return _report(outing, pacer)
+            recorder.run_headless(pacer, stop)
+            recorder.await_trainer(stop)
+    return _report(recorder, pacer)
 
 
-def _report(outing: Outing, pacer: Pacer) -> DriveReport:
-    link, kept = outing.link, outing.session.kept
+def _report(recorder: Recorder, pacer: Pacer) -> DriveReport:
+    link, kept = recorder.link, recorder.session.kept
     return DriveReport(
-        store=outing.options.store,
+        store=recorder.options.store,
         episodes=len(kept),
         episode_ids=tuple(lap.id for lap in kept),
         ticks=pacer.ticks,
@@ -99,8 +98,8 @@ def _report(outing: Outing, pacer: Pacer) -> DriveReport:
     )
 
 
-def run_watch(target: str | None, stop: Stop) -> None:
+def run_watch(target: str | None, stop: StopSignal) -> None:
     mend = "use a desktop, or score the run with `p3o eval`"
     with open_watch(target) as link, Window("p3o watch", mend) as window:
-        shell = open_shell(window, stop, DriveOptions())
-        shell.run(Watcher(link, shell.controls.notices))
+        app = open_app(window, stop, DriveOptions())
+        app.run(WatchScreen(link, app.controls.notices))

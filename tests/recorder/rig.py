@@ -7,16 +7,16 @@ import pygame
 from pygame._sdl2 import controller
 
 from p3o_datasets import open_store
-from p3o_recorder.canvas import Canvas
-from p3o_recorder.cockpit import Cockpit
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.profiles import Profile
 from p3o_recorder.notices import Notices
 from p3o_recorder.options import DriveOptions
-from p3o_recorder.outing import Outing
-from p3o_recorder.session import Phase
-from p3o_recorder.shell import Shell
-from p3o_recorder.stopping import Stop
+from p3o_recorder.recording.pacing import StopSignal
+from p3o_recorder.recording.recorder import Recorder
+from p3o_recorder.recording.session import Phase
+from p3o_recorder.screens.drive import DriveScreen
+from p3o_recorder.ui.app import App
+from p3o_recorder.ui.canvas import Canvas
 from p3o_teleop.variants import load_variant
 
 RELEASED, PRESSED = -32768, 32767
@@ -37,17 +37,17 @@ class UnseenWindow:
 
 class Rig:
     def __init__(self, store, link=None, **options):
-        self.store, self.window, self.stop = store, UnseenWindow(), Stop()
+        self.store, self.window, self.stop = store, UnseenWindow(), StopSignal()
         self.controls = Controls(Notices(), Profile())
-        self.shell = Shell(self.window, self.controls, self.stop)
+        self.app = App(self.window, self.controls, self.stop)
         options = DriveOptions(store=store, seed=0, **options)
-        self.outing = Outing(options, load_variant("env6"), link)
-        self.session = self.outing.session
-        self.screen = Cockpit(self.outing, self.controls)
+        self.recorder = Recorder(options, load_variant("env6"), link)
+        self.session = self.recorder.session
+        self.screen = DriveScreen(self.recorder, self.controls)
 
     def tick(self, count=1):
         for _ in range(count):
-            self.shell.tick(self.screen)
+            self.app.tick(self.screen)
 
     def key(self, name, *, down=True, letter=None):
         """`name` is the key's place on QWERTY, and `letter` what the layout prints on it."""
@@ -74,11 +74,11 @@ class Rig:
 
     def episodes(self):
         """End as a closed window does, and read the store."""
-        self.outing.close()
+        self.recorder.close()
         return list(open_store(self.store))
 
     def close(self):
-        self.outing.close()
+        self.recorder.close()
         controller.quit()
         pygame.joystick.quit()
         pygame.display.quit()

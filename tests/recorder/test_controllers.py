@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from p3o_recorder.controls.profiles import Binding, Profile, load_profile, save_profile
 from p3o_recorder.controls.wizard import STILL_TICKS
-from p3o_recorder.session import Phase
+from p3o_recorder.recording.session import Phase
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import STEERING_LOCK
 from tests.recorder.rig import PRESSED, RELEASED, VirtualDevice

@@ -7,9 +7,8 @@ from PIL import Image
 
 from p3o_datasets import open_store
 from p3o_recorder.controls.devices import GENTLE_TOP_SPEED
-from p3o_recorder.picker import Picker
-from p3o_recorder.session import HAND_BACK_FRAMES, Phase
-from p3o_recorder.views import gallery
+from p3o_recorder.recording.session import HAND_BACK_FRAMES, Phase
+from p3o_recorder.screens.home import HomeScreen, card
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.envs.scripted import GAS_KEY, ScriptedDriver
 from tests.recorder.desktop import wait_until
@@ -171,10 +170,10 @@ def test_one_key_saves_a_gif(rig, tmp_path):
 
 
 def test_a_variant_is_picked_by_keys_or_by_mouse(rig):
-    rig.screen = picker = Picker(rig.controls.notices, "env6")
+    rig.screen = home = HomeScreen(rig.controls.notices, "env6")
     for key in ("up", "up", "right"):
         rig.tap(key)
-    assert (picker.choice.name, picker.done) == ("env2", False)
-    pygame.event.post(pygame.Event(pygame.MOUSEBUTTONDOWN, button=1, pos=gallery.card(7).center))
+    assert (home.choice.name, home.done) == ("env2", False)
+    pygame.event.post(pygame.Event(pygame.MOUSEBUTTONDOWN, button=1, pos=card(7).center))
     rig.tick()
-    assert (picker.choice.name, picker.done) == ("noise", True)
+    assert (home.choice.name, home.done) == ("noise", True)

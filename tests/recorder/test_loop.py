@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from p3o_datasets import open_store
-from p3o_recorder.cockpit import View
 from p3o_recorder.link import open_link
-from p3o_recorder.session import HAND_BACK_FRAMES
+from p3o_recorder.recording.session import HAND_BACK_FRAMES
+from p3o_recorder.screens.drive import View
 from p3o_teleop.protocol.messages import State
 from tests.recorder.desktop import wait_until
 
@@ -20,7 +20,7 @@ def linked_rig(make_rig, tmp_path):
 
 
 def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_teach(linked_rig):
-    rig, link = linked_rig, linked_rig.outing.link
+    rig, link = linked_rig, linked_rig.recorder.link
     rig.screen.show(View.CORRECT)
     pilot = rig.session.autopilot.pilot
     wait_until(lambda: pilot.ready)

@@ -1,6 +1,6 @@
 import pytest
 
-from p3o_recorder import pacing
+from p3o_recorder.recording import pacing
 
 
 class Clock:

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p3o_datasets.store.folder import Draft
-from p3o_recorder import theme
-from p3o_recorder.canvas import Canvas
-from p3o_recorder.cockpit import View
-from p3o_recorder.picker import Picker
-from p3o_recorder.views import driving
-from p3o_recorder.views.curve import POINT_LIMIT, summarise
+from p3o_recorder.screens import drive_view
+from p3o_recorder.screens.drive import View
+from p3o_recorder.screens.home import HomeScreen
+from p3o_recorder.ui import theme
+from p3o_recorder.ui.canvas import Canvas
+from p3o_recorder.ui.curve import POINT_LIMIT, summarise
 from p3o_teleop.protocol.messages import Metric, Preview, Sight, State, Status
 from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN
@@ -79,7 +79,7 @@ def proofread(rig, size):
     """All the text on the screen."""
     canvas = Proofreader(size)
     rig.window.canvas = lambda: canvas
-    rig.shell.draw(rig.screen)
+    rig.app.draw(rig.screen)
     page = pygame.FRect(0, 0, theme.WIDTH, theme.HEIGHT)
     assert [text for text, box in canvas.lines if not page.contains(box)] == []
     pairs = combinations(canvas.lines, 2)
@@ -125,7 +125,7 @@ def test_the_watch_view_names_its_engines_stages_and_cars(make_rig, size):
 def test_the_correct_view_shows_the_agents_choices(make_rig, size, monkeypatch):
     pilot = SimpleNamespace(ready=True, failure="", sight=SIGHT)
     pilot.reset = pilot.show = pilot.close = lambda *_: None
-    monkeypatch.setattr("p3o_recorder.cockpit.Pilot", lambda link: pilot)
+    monkeypatch.setattr("p3o_recorder.screens.drive.Pilot", lambda link: pilot)
     rig = make_rig(link=ShownLink())
     rig.screen.show(View.CORRECT)
     text = proofread(rig, size)
@@ -133,7 +133,7 @@ def test_the_correct_view_shows_the_agents_choices(make_rig, size, monkeypatch):
 
 
 def test_the_picker_and_the_wizard_fit(rig, size):
-    rig.screen = Picker(rig.controls.notices, "camouflage")
+    rig.screen = HomeScreen(rig.controls.notices, "camouflage")
     assert all(name in proofread(rig, size) for name in BUILT_IN)
     VirtualDevice(standard=False)
     rig.tick(2)
@@ -192,8 +192,8 @@ def test_a_full_disk_is_shown_until_there_is_room(rig, monkeypatch):
 
 def test_while_recording_the_scene_is_the_stored_frame_only_larger(rig):
     rig.drive(60)
-    rig.shell.draw(rig.screen)
-    scene = rig.window.surface.subsurface(rig.window.canvas().to_pixels(driving.SCENE))
+    rig.app.draw(rig.screen)
+    scene = rig.window.surface.subsurface(rig.window.canvas().to_pixels(drive_view.SCENE))
     shrunk = pygame.surfarray.array3d(pygame.transform.smoothscale(scene, (96, 96))).swapaxes(0, 1)
     (episode,) = rig.episodes()
     assert np.abs(shrunk.astype(int) - episode.observations[60]).mean() < 3

@@ -8,22 +8,21 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from p3o_datasets import Range, create_store, open_store
-from p3o_recorder import theme
-from p3o_recorder.canvas import Canvas
-from p3o_recorder.replay.controls import ReplayControls
-from p3o_recorder.replay.review import Review
-from p3o_recorder.replay.views import layout
-from p3o_recorder.replay.views.lettering import draw_words
-from p3o_recorder.replay.views.screen import draw_screen
+from p3o_recorder.screens.replay import view
+from p3o_recorder.screens.replay.editor import Editor
+from p3o_recorder.screens.replay.screen import ReplayControls, draw_screen
+from p3o_recorder.ui import theme
+from p3o_recorder.ui.canvas import Canvas
+from p3o_recorder.ui.lettering import draw_words
 from tests.datasets.laps import fingerprint, made_up, record
 
 
 class Viewer:
     def __init__(self, store, gifs):
         pygame.display.init()
-        self.store, self.review = store, Review(open_store(store.path), gifs=gifs)
+        self.store, self.editor = store, Editor(open_store(store.path), gifs=gifs)
         self.controls, self.canvas = (
-            ReplayControls(self.review),
+            ReplayControls(self.editor),
             Canvas(pygame.Surface((1280, 720))),
         )
 
@@ -40,25 +39,25 @@ class Viewer:
         return self.scene()
 
     def drag(self, button, *shares):
-        start, stop = ((layout.LANES.x + layout.LANES.w * x, layout.LANES.centery) for x in shares)
+        start, stop = ((view.LANES.x + view.LANES.w * x, view.LANES.centery) for x in shares)
         self.send(pygame.MOUSEBUTTONDOWN, pos=start, button=button)
         self.send(pygame.MOUSEMOTION, pos=stop)
         self.send(pygame.MOUSEBUTTONUP)
 
     def scene(self):
-        if self.review.clip:
-            self.review.clip.surveying.result()
+        if self.editor.player:
+            self.editor.player.analysis.result()
         draw_screen(self.canvas, self.controls)
-        scene = self.canvas.surface.subsurface(self.canvas.to_pixels(layout.SCENE))
+        scene = self.canvas.surface.subsurface(self.canvas.to_pixels(view.SCENE))
         return pygame.surfarray.array3d(scene).swapaxes(0, 1)
 
     @property
     def saved(self):
-        return self.store[self.review.clip.episode.id].labels
+        return self.store[self.editor.player.episode.id].labels
 
     @property
     def names(self):
-        return [each.driver_name for each in self.review.catalogue.rows]
+        return [each.driver_name for each in self.editor.episodes.rows]
 
 
 @pytest.fixture
@@ -73,13 +72,13 @@ def store(tmp_path):
 def viewer(store, tmp_path):
     viewer = Viewer(store, tmp_path)
     yield viewer
-    viewer.review.close()
+    viewer.editor.close()
 
 
 def test_scrubbing_shows_the_stored_frame(viewer, store):
     viewer.drag(pygame.BUTTON_LEFT, 0.1, 0.605)
     scene = viewer.press("right")
-    assert viewer.review.clip.timeline.frame == 61
+    assert viewer.editor.player.timeline.frame == 61
     np.testing.assert_array_equal(scene[-5, -5], store[2].observations[61, -1, -1])
 
 
@@ -109,7 +108,7 @@ def test_an_episode_goes_to_the_bin_and_back(viewer):
     viewer.press("delete")
     assert viewer.names == ["陳", "Zoë"]
     viewer.press("z")
-    assert viewer.review.clip.episode.driver_name == "Ravi"
+    assert viewer.editor.player.episode.driver_name == "Ravi"
     viewer.press("delete", "delete", "delete", "g", "l", "delete")
     assert len(viewer.names) == 2 and len(open_store(viewer.store.path)) == 1
 
@@ -129,15 +128,15 @@ def test_changes_made_elsewhere_appear_and_are_never_undone(viewer, store):
     viewer.press("g")
     store.edit_labels(store[2].id, lambda labels: labels.with_tag("wet"))
     store.add(made_up(seed=9, name="Noor"))
-    viewer.review.tick(0)
+    viewer.editor.tick(0)
     viewer.press("z")
     assert viewer.names[0] == "Noor" and viewer.saved.tags == ("good", "wet")
-    assert "changed elsewhere" in viewer.review.notices.current.text
+    assert "changed elsewhere" in viewer.editor.notices.current.text
 
 
 def test_a_recorded_lap_has_suggestions_other_looks_and_a_gif(viewer, store, tmp_path):
     record(store, 100)
-    viewer.review.tick(0)
+    viewer.editor.tick(0)
     viewer.press("up")
     own = viewer.press("end")
     assert tuple(own[150, 10]) == (0, 0, 0) != tuple(viewer.press("v")[150, 10])
@@ -145,7 +144,7 @@ def test_a_recorded_lap_has_suggestions_other_looks_and_a_gif(viewer, store, tmp
     assert [(each.note, each.automatic) for each in viewer.saved.ranges] == [("idle start", True)]
     viewer.drag(pygame.BUTTON_RIGHT, 0.905, 1)
     viewer.press("e")
-    with Image.open(viewer.review.saving_gif.result()) as gif:
+    with Image.open(viewer.editor.saving_gif.result()) as gif:
         assert gif.n_frames == 5
 
 
@@ -154,7 +153,7 @@ def test_a_damaged_episode_can_be_binned_and_the_others_still_open(viewer, store
     (store.path / "episodes" / store[1].id / chunk).write_bytes(b"damaged")
     viewer.press("down")
     viewer.press("delete")
-    assert viewer.names == ["Ravi", "Zoë"] and viewer.review.clip
+    assert viewer.names == ["Ravi", "Zoë"] and viewer.editor.player
 
 
 @given(st.text(max_size=12))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p3o_recorder.replay.timeline import Timeline
+from p3o_recorder.screens.replay.player import Timeline
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import pygame
 from msgspec.structs import replace
 from pygame._sdl2 import controller
 
-from p3o_recorder.controls.intents import DIRECTIONS, SHORTCUTS, Intent
-from p3o_recorder.controls.keyboard import Keyboard
+from p3o_recorder.controls.keyboard import DIRECTIONS, SHORTCUTS, Intent, Keyboard
 from p3o_recorder.controls.pad import Pad
 from p3o_recorder.controls.profiles import (
     Binding,
@@ -32,7 +31,7 @@ class Controls:
     def __init__(self, notices: Notices, defaults: Profile, *, gentle: bool = True) -> None:
         pygame.joystick.init()
         controller.init()
-        # Otherwise an input method may swallow the letter keys, or offer accents for a held one.
+        # Otherwise an input method may swallow the letter keys, or binding accents for a held one.
         pygame.key.stop_text_input()
         self.notices, self._defaults, self._gentle = notices, defaults, gentle
         self._keyboard = Keyboard()

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pygame._sdl2 import controller
 from pygame.event import Event
 
-from p3o_recorder.controls.intents import DIRECTIONS, SHORTCUTS, Intent
+from p3o_recorder.controls.keyboard import DIRECTIONS, SHORTCUTS, Intent
 from p3o_recorder.controls.profiles import STANDARD_BINDINGS, Profile, Readings, Role
 
 _STANDARD_AXES = {

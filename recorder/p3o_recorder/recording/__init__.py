@@ -1,0 +1,1 @@
+"""Records episodes into a store. Nothing here draws."""

@@ -1,0 +1,53 @@
+"""The drivers that act while the person is not touching the controls."""
+
+from typing import Protocol
+
+from p3o_datasets import DriverKind
+from p3o_recorder.link import Pilot
+from p3o_teleop.envs.box2d import VariantCarRacing
+from p3o_teleop.envs.scripted import ScriptedDriver
+from p3o_teleop.spec import Actions, Pixels
+
+
+class Autopilot(Protocol):
+    kind: DriverKind
+
+    def begin(self, seed: int) -> None:
+        """Forget the last episode."""
+
+    def see(self, observation: Pixels) -> None:
+        """Called with every frame, a tick before its action is needed."""
+
+    def act(self, env: VariantCarRacing) -> Actions: ...
+
+
+class ScriptedAutopilot:
+    kind: DriverKind = "scripted"
+
+    def __init__(self, *, analog: bool = False) -> None:
+        self._analog = analog
+
+    def begin(self, seed: int) -> None:
+        self._driver = ScriptedDriver(seed, analog=self._analog)
+
+    def see(self, observation: Pixels) -> None:
+        """It steers from the car's true state."""
+
+    def act(self, env: VariantCarRacing) -> Actions:
+        return self._driver.act(env.course, env.pose)
+
+
+class AgentAutopilot:
+    kind: DriverKind = "agent"
+
+    def __init__(self, pilot: Pilot) -> None:
+        self.pilot = pilot
+
+    def begin(self, seed: int) -> None:
+        self.pilot.reset()
+
+    def see(self, observation: Pixels) -> None:
+        self.pilot.show(observation)
+
+    def act(self, env: VariantCarRacing) -> Actions:
+        return self.pilot.action()

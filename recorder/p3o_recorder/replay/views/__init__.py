@@ -1,1 +1,0 @@
-"""Draws a `Review`. Nothing here changes it."""

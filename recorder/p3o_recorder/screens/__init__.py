@@ -1,0 +1,1 @@
+"""The screens of the application: Home, Drive, Correct, Watch and Replay."""

@@ -1,0 +1,1 @@
+"""The Replay screen, which plays, labels and trims stored episodes."""

@@ -1,0 +1,245 @@
+"""Label edits with undo, and the other replay operations. Nothing here draws."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from p3o_datasets import DamagedError, Labels, Range, Store
+from p3o_datasets.formats.exporting import export_gif
+from p3o_datasets.store import suggestions
+from p3o_recorder.notices import Notices
+from p3o_recorder.screens.replay.episode_list import EpisodeList
+from p3o_recorder.screens.replay.player import Player
+from p3o_teleop.errors import P3OError
+from p3o_teleop.variants import BUILT_IN, Variant
+
+
+class Edit(NamedTuple):
+    episode_id: str
+    what: str
+    before: Labels
+    after: Labels
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._done: list[Edit] = []
+        self._undone: list[Edit] = []
+
+    def do(self, episode_id: str, what: str, change: Callable[[Labels], Labels]) -> bool:
+        """Returns whether anything changed."""
+        before = Labels()
+
+        def remembering(labels: Labels) -> Labels:
+            nonlocal before
+            before = labels
+            return change(labels)
+
+        after = self._store.edit_labels(episode_id, remembering)
+        if after != before:
+            self._done.append(Edit(episode_id, what, before, after))
+            self._undone.clear()
+        return after != before
+
+    def undo(self) -> Edit:
+        return self._reverse(self._done, self._undone, "undo")
+
+    def redo(self) -> Edit:
+        return self._reverse(self._undone, self._done, "redo")
+
+    def _reverse(self, source: list[Edit], target: list[Edit], verb: str) -> Edit:
+        if not source:
+            raise P3OError(f"There is nothing to {verb}")
+        edit = source[-1]
+
+        def put_back(labels: Labels) -> Labels:
+            if replace(labels, revision=edit.after.revision) != edit.after:
+                source[:] = [each for each in source if each.episode_id != edit.episode_id]
+                raise P3OError(f"Cannot {verb}: these labels have since been changed elsewhere")
+            return edit.before
+
+        self._store.edit_labels(edit.episode_id, put_back)
+        target.append(source.pop()._replace(before=edit.after, after=edit.before))
+        return target[-1]
+
+
+class Editor:
+    """Labelling acts on the selected frames, or on the whole episode if none are selected."""
+
+    def __init__(self, store: Store, variant: Variant | None = None, gifs: Path = Path()) -> None:
+        self.store, self._gifs = store, gifs
+        self.episodes, self._history, self.notices = EpisodeList(store), History(store), Notices()
+        self.variant = variant
+        """The variant to redraw in, or None for each episode's own."""
+        self._variants = list(dict.fromkeys([None, variant, *BUILT_IN.values()]))
+        self.show_pixels = False
+        self.player: Player | None = None
+        self.trouble = ""
+        """Why the current episode cannot be opened."""
+        self._background = ThreadPoolExecutor(2)
+        self.saving_gif: Future[Path] | None = None
+        self._stamp = store.stamp()
+        self.open_current()
+
+    def close(self) -> None:
+        self._background.shutdown()
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        """A full disk or a read-only store is news for the banner, not the end of the window."""
+        try:
+            yield
+        except P3OError as error:
+            self.notices.warn(str(error))
+        except OSError as error:
+            self.notices.warn(f"Not saved: {error.strerror}")
+
+    def tick(self, seconds: float) -> None:
+        if self.player:
+            self.player.timeline.tick(seconds)
+        if self.saving_gif and self.saving_gif.done():
+            saved, self.saving_gif = self.saving_gif, None
+            self.notices.tell(f"Saved {saved.result()}")
+        if (stamp := self.store.stamp()) != self._stamp:
+            self._stamp = stamp
+            self.store.refresh()
+            self.relist()
+
+    def relist(self, follow: str | None = None) -> None:
+        self.episodes.update(follow)
+        self.open_current()
+
+    def go_to(self, row: int) -> None:
+        self.episodes.go_to(row)
+        self.open_current()
+
+    def open_current(self) -> None:
+        listed, old = self.episodes.current, self.player
+        if listed and old and listed.id == old.episode.id:
+            old.episode.labels = listed.labels
+            return
+        if old:
+            old.analysis.cancel()
+        self.player, self.trouble = None, ""
+        if listed:
+            try:
+                self.player = Player(
+                    listed.copy(), old.timeline.speed if old else 1, self._background
+                )
+            except DamagedError as error:
+                self.trouble = str(error)
+
+    def tag(self, tag: str) -> None:
+        span = self._open().timeline.selection
+        if not tag.strip():
+            return
+        if span:
+            self._edit(f"{tag} on {self._target()}", lambda old: old.with_range(Range(*span, tag)))
+        else:
+            self._edit(f"{tag} on {self._target()}", lambda old: old.with_tag(tag))
+
+    def note(self, text: str) -> None:
+        span, what = self._open().timeline.selection, f"note on {self._target()}"
+        if span and text:
+            self._edit(what, lambda old: old.with_range(Range(*span, "note", text)))
+        elif not span:
+            self._edit(what, partial(replace, note=text))
+
+    def clear(self) -> None:
+        span = self._open().timeline.selection
+        self._edit(f"no tags on {self._target()}", lambda old: old.without(span=span))
+
+    def trim(self) -> None:
+        span = self._open().timeline.selection
+        if not (span or self._open().episode.labels.trim):
+            raise P3OError("Select the frames to keep first, with I and O or a right-button drag")
+        self._edit(
+            f"trimmed to {self._target()}" if span else "no trim", partial(replace, trim=span)
+        )
+
+    def toggle_deleted(self) -> None:
+        """This works on an episode that is too damaged to open, too."""
+        deleted = not self.episodes.in_bin
+        self._edit("moved to the bin" if deleted else "restored", partial(replace, deleted=deleted))
+
+    def next_suggestion(self) -> None:
+        """Select the suggestion after the selected one, and go to its start."""
+        timeline, found = self._open().timeline, self._suggestions()
+        places = sorted({(each.start, each.stop) for each in found})
+        after = timeline.selection or (timeline.frame, 0)
+        timeline.selection = next((each for each in places if each > after), places[0])
+        timeline.seek(timeline.selection[0])
+
+    def accept(self) -> None:
+        """Accept the suggestions that lie within the selection, or all of them."""
+        player = self._open()
+        start, stop = player.timeline.selection or (0, player.episode.frames)
+        chosen = [each for each in self._suggestions() if start <= each.start and each.stop <= stop]
+        reasons = ", ".join(dict.fromkeys(each.note for each in chosen))
+        self._edit(f"bad ({reasons})", partial(suggestions.accept, suggestions=chosen))
+
+    def undo(self) -> None:
+        self._show(self._history.undo(), "Undone")
+
+    def redo(self) -> None:
+        self._show(self._history.redo(), "Redone")
+
+    def next_variant(self, step: int) -> None:
+        if not self._open().can_be_drawn:
+            raise P3OError("This episode came without its track or poses, and cannot be redrawn")
+        following = self._variants.index(self.variant) + step
+        self.variant = self._variants[following % len(self._variants)]
+        self.show_pixels = False
+
+    def save_gif(self) -> None:
+        player = self._open()
+        if self.saving_gif:
+            raise P3OError("The last GIF is still being saved")
+        episode, variant = player.episode.copy(), self.variant if player.can_be_drawn else None
+        start, stop = player.timeline.selection or episode.labels.trim or (0, episode.frames)
+        stem = f"{episode.short_id}-{start}-{stop}"
+        paths = (self._gifs / f"{stem}{f'-{copy}' * (copy > 1)}.gif" for copy in count(1))
+        path = next(each for each in paths if not each.exists()).resolve()
+
+        def save() -> Path:
+            export_gif(episode, path, (start, stop), variant)
+            return path
+
+        self.saving_gif = self._background.submit(save)
+
+    def _open(self) -> Player:
+        if self.player is None:
+            raise P3OError(self.trouble or "No episode is open")
+        return self.player
+
+    def _suggestions(self) -> list[Range]:
+        if found := self._open().suggestions:
+            return found
+        raise P3OError("There are no suggestions for this episode")
+
+    def _target(self) -> str:
+        span = self._open().timeline.selection
+        return f"frames {span[0]}:{span[1]}" if span else "the episode"
+
+    def _edit(self, what: str, change: Callable[[Labels], Labels]) -> None:
+        episode = self.episodes.current or self._open().episode
+        was_current = self.store.stamp() == self._stamp
+        changed = self._history.do(episode.id, what, change)
+        self.notices.tell(f"Saved: {what}. Z undoes it." if changed else "Nothing changed")
+        if self.player:
+            self.player.timeline.selection = None
+        if was_current:
+            self._stamp = self.store.stamp()  # One's own edit needs no second look at the disk.
+        self.relist()
+
+    def _show(self, edit: Edit, verb: str) -> None:
+        self.episodes.in_bin = edit.after.deleted
+        self.relist(follow=edit.episode_id)
+        self.notices.tell(f"{verb}: {edit.what}")

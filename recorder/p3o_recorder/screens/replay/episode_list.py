@@ -1,0 +1,161 @@
+"""The list of episodes, which can be sorted and filtered."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pygame import FRect
+
+from p3o_datasets import DamagedError, Episode, Store
+from p3o_datasets.store.labels import BAD, GOOD, fold
+from p3o_datasets.store.schema import CHUNK_FRAMES
+from p3o_recorder.ui import theme, widgets
+from p3o_recorder.ui.canvas import Canvas
+from p3o_recorder.ui.layout import BODY
+from p3o_recorder.ui.lettering import draw_words
+from p3o_teleop.spec import Pixels
+from p3o_teleop.variants import Colour
+
+VISIBLE_ROWS = 8
+ORDERS: dict[str, Callable[[Episode], Any]] = {
+    "newest": lambda episode: -episode.info.started,
+    "score": lambda episode: (episode.score is None, -(episode.score or 0)),
+    "length": lambda episode: -episode.seconds,
+    "driver": lambda episode: fold(episode.driver_name or episode.driver),
+    "variant": lambda episode: fold(episode.variant.name),
+    "labels": lambda episode: (not episode.labels.summary(), fold(episode.labels.summary())),
+}
+
+
+def _words(episode: Episode) -> str:
+    notes = [each.note for each in episode.labels.ranges]
+    facts = episode.short_id, episode.variant.name, episode.driver, episode.driver_name
+    return fold(" ".join([*facts, episode.ending, episode.labels.summary(), *notes]))
+
+
+class EpisodeList:
+    """Call `update` after changing `order`, `reverse`, `query` or `in_bin`, or the store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.order, self.reverse, self.query = "newest", False, ""
+        self.in_bin = not store
+        self.rows: list[Episode] = []
+        self.cursor = self.top = 0
+        self.update()
+
+    @property
+    def current(self) -> Episode | None:
+        return self.rows[self.cursor] if self.rows else None
+
+    def update(self, follow: str | None = None) -> None:
+        """Stay on the current episode, or go to the one with this id, if it is still listed."""
+        wanted = follow or (self.current.id if self.current else None)
+        terms = fold(self.query).split()
+        rows = [
+            each
+            for each in self._store.everything()
+            if each.labels.deleted == self.in_bin and all(term in _words(each) for term in terms)
+        ]
+        self.rows = sorted(rows, key=ORDERS[self.order], reverse=self.reverse)
+        self.go_to(next((i for i, each in enumerate(self.rows) if each.id == wanted), self.cursor))
+
+    def next_order(self) -> None:
+        names = list(ORDERS)
+        self.order = names[(names.index(self.order) + 1) % len(names)]
+
+    def go_to(self, row: int) -> None:
+        self.cursor = max(min(row, len(self.rows) - 1), 0)
+        self.top = min(max(self.top, self.cursor - VISIBLE_ROWS + 1), self.cursor)
+        self.scroll(0)
+
+    def scroll(self, rows: int) -> None:
+        self.top = max(min(self.top + rows, len(self.rows) - VISIBLE_ROWS), 0)
+
+
+LIST = FRect(BODY.x, BODY.y, 336, BODY.h)
+LIST_BUTTONS = {
+    "sort": FRect(LIST.x + 14, LIST.y + 36, 110, 24),
+    "filter": FRect(LIST.x + 130, LIST.y + 36, 130, 24),
+    "bin": FRect(LIST.x + 266, LIST.y + 36, 56, 24),
+}
+ROWS = [FRect(LIST.x + 8, LIST.y + 68 + 61 * row, LIST.w - 20, 59) for row in range(VISIBLE_ROWS)]
+
+_THUMBNAILS_KEPT = 256
+_thumbnails: dict[str, Pixels | None] = {}
+
+
+def tag_colour(tag: str) -> Colour:
+    return {GOOD: theme.GOOD, BAD: theme.BAD}.get(fold(tag), theme.ACCENT)
+
+
+def draw_list(canvas: Canvas, episodes: EpisodeList) -> None:
+    rows = episodes.rows
+    place = f"{episodes.cursor + 1:,} of {len(rows):,}" if rows else ""
+    widgets.panel(canvas, LIST, "Bin" if episodes.in_bin else "Episodes", place)
+    _draw_button(canvas, "sort", "S", f"{episodes.order} {'↑' if episodes.reverse else '↓'}", False)
+    _draw_button(canvas, "filter", "F", episodes.query or "filter", bool(episodes.query))
+    _draw_button(canvas, "bin", "L", "bin", episodes.in_bin)
+    for row, box in zip(range(episodes.top, len(rows)), ROWS, strict=False):
+        if row == episodes.cursor:
+            canvas.box(box, theme.RAISED, 6)
+            canvas.box(box, theme.ACCENT, 6, outline=1.5)
+        _draw_row(canvas, box, rows[row])
+    if not rows:
+        words = "Nothing matches the filter" if episodes.query else "Nothing here"
+        canvas.text(words, ROWS[1].center, colour=theme.MUTED, anchor="center")
+    elif len(rows) > VISIBLE_ROWS:
+        whole = ROWS[0].union(ROWS[-1])
+        height = max(whole.h * VISIBLE_ROWS / len(rows), 20)
+        y = whole.y + (whole.h - height) * episodes.top / (len(rows) - VISIBLE_ROWS)
+        canvas.box(FRect(whole.right + 4, y, 4, height), theme.LINE, 2)
+
+
+def _draw_button(canvas: Canvas, name: str, key: str, words: str, active: bool) -> None:
+    box = LIST_BUTTONS[name]
+    canvas.box(box, theme.RAISED, 5)
+    canvas.text(key, (box.x + 8, box.centery), theme.SMALL, bold=True)
+    colour = theme.ACCENT if active else theme.MUTED
+    draw_words(canvas, words, (box.x + 24, box.centery), box.w - 28, theme.SMALL, colour)
+
+
+def _draw_row(canvas: Canvas, box: FRect, episode: Episode) -> None:
+    picture = FRect(box.x + 5, box.y + 5, 61, 49)
+    if (thumbnail := _thumbnail(episode)) is None:
+        canvas.text("⚠", picture.center, theme.LARGE, theme.BAD, anchor="center")
+    else:
+        canvas.image(thumbnail, picture)
+    left, right = picture.right + 10, box.right - 8
+    score = "no score" if episode.score is None else f"{episode.score:.0f}"
+    known = episode.score is not None
+    canvas.text(
+        score,
+        (right, box.y + 14),
+        theme.BODY if known else theme.SMALL,
+        theme.TEXT if known else theme.MUTED,
+        bold=known,
+        anchor="midright",
+    )
+    who = f"{episode.driver_name or episode.driver} · {episode.variant.name}"
+    draw_words(canvas, who, (left, box.y + 14), right - left - 56, theme.BODY)
+    when = time.strftime("%d %b %H:%M", time.localtime(episode.info.started))
+    length = widgets.clock(episode.frames * episode.stride)
+    canvas.text(length, (right, box.y + 31), theme.SMALL, theme.MUTED, anchor="midright")
+    facts = f"{when} · {episode.ending}"
+    canvas.text(facts, (left, box.y + 31), theme.SMALL, theme.MUTED, width=right - left - 46)
+    labels = episode.labels
+    colour = tag_colour(labels.tags[0]) if labels.tags else theme.ACCENT
+    draw_words(canvas, labels.summary(), (left, box.y + 47), right - left, theme.SMALL, colour)
+
+
+def _thumbnail(episode: Episode) -> Pixels | None:
+    """A frame from the middle, since every episode starts alike. None if it is damaged."""
+    if episode.id not in _thumbnails:
+        if len(_thumbnails) == _THUMBNAILS_KEPT:
+            del _thumbnails[next(iter(_thumbnails))]
+        try:
+            middle = episode.chunk("observations", episode.frames // 2 // CHUNK_FRAMES)
+            _thumbnails[episode.id] = middle[0].copy()
+        except DamagedError:
+            _thumbnails[episode.id] = None
+    return _thumbnails[episode.id]

@@ -1,0 +1,1 @@
+"""The window, its application loop and the widgets that screens share."""

@@ -1,0 +1,93 @@
+"""The parts that surround every screen: the header, the banner and the key hints."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pygame import FRect
+
+from p3o_recorder.notices import Notices
+from p3o_recorder.ui import theme, widgets
+from p3o_recorder.ui.canvas import Canvas
+from p3o_recorder.ui.theme import HEIGHT, MARGIN, WIDTH
+from p3o_teleop.protocol.messages import State, Status
+from p3o_teleop.variants import Colour
+
+BANNER = FRect(MARGIN, 56, WIDTH - 2 * MARGIN, 36)
+BODY = FRect(MARGIN, 108, WIDTH - 2 * MARGIN, 560)
+TROUBLE = (State.BUSY, State.SLOW, State.GONE, State.FAILED, State.REFUSED)
+_HEADER_Y, _TAB_WIDTH = 29, 104
+_STATE_SIGNS = {
+    State.TRAINING: ("▶", theme.GOOD),
+    State.FINISHED: ("✓", theme.GOOD),
+    State.PAUSED: ("❚❚", theme.WARNING),
+} | dict.fromkeys(TROUBLE, ("⚠", theme.BAD))
+
+
+class Banner(NamedTuple):
+    """A sentence for the banner. The sign says what the colour says."""
+
+    text: str
+    sign: str = "›"  # noqa: RUF001
+    colour: Colour = theme.ACCENT
+
+
+def success(text: str) -> Banner:
+    return Banner(text, "✓", theme.GOOD)
+
+
+def warning(text: str) -> Banner:
+    return Banner(text, "⚠", theme.WARNING)
+
+
+def notice_line(notices: Notices) -> Banner | None:
+    notice = notices.current
+    return (warning if notice.warning else success)(notice.text) if notice else None
+
+
+def trouble_line(status: Status) -> Banner | None:
+    if status.state not in TROUBLE:
+        return None
+    return warning(f"Trainer {status.state}" + f": {status.detail}" * bool(status.detail))
+
+
+def draw_header(canvas: Canvas, title: str) -> None:
+    name = canvas.text("P³O", (MARGIN, _HEADER_Y), theme.LARGE, theme.ACCENT, bold=True)
+    canvas.text(title, (name.right + 14, _HEADER_Y), theme.LARGE, width=370)
+
+
+def tab(index: int) -> FRect:
+    return FRect(WIDTH / 2 + (index - 1.5) * _TAB_WIDTH, _HEADER_Y - 15, _TAB_WIDTH, 30)
+
+
+def draw_tabs(canvas: Canvas, names: Sequence[str], current: str) -> None:
+    canvas.box(tab(0).union(tab(len(names) - 1)), theme.PANEL, 15)
+    for index, name in enumerate(names):
+        chosen = name == current
+        if chosen:
+            canvas.box(tab(index), theme.TEXT, 15)
+        colour = theme.BACKGROUND if chosen else theme.MUTED
+        canvas.text(name, tab(index).center, colour=colour, bold=chosen, anchor="center")
+
+
+def draw_trainer_state(canvas: Canvas, status: Status) -> None:
+    sign, colour = _STATE_SIGNS.get(status.state, ("○", theme.MUTED))
+    stage = status.stage if status.state in (State.TRAINING, State.PAUSED) else ""
+    words = " · ".join(filter(None, [f"Trainer {status.state}", stage, status.method]))
+    words = words.replace("Trainer training", "Training")
+    at = WIDTH - MARGIN, _HEADER_Y
+    taken = canvas.text(words, at, anchor="midright", width=410)
+    canvas.text(sign, (taken.x - 8, _HEADER_Y), colour=colour, anchor="midright")
+
+
+def draw_banner(canvas: Canvas, line: Banner) -> None:
+    canvas.box(BANNER, theme.PANEL)
+    canvas.text(
+        line.sign, (BANNER.x + 22, BANNER.centery), 16, line.colour, bold=True, anchor="center"
+    )
+    room = BANNER.w - 54
+    size = theme.BODY if canvas.measure(line.text) <= room else theme.SMALL
+    canvas.text(line.text, (BANNER.x + 40, BANNER.centery), size, width=room)
+
+
+def draw_footer(canvas: Canvas, hints: Sequence[tuple[str, str]]) -> None:
+    widgets.key_hints(canvas, hints, (MARGIN, (BODY.bottom + HEIGHT) / 2))
