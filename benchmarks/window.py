@@ -32,10 +32,10 @@ from p3o_recorder.recording.recorder import Recorder
 from p3o_recorder.screens.drive import DriveScreen
 from p3o_recorder.ui.app import App
 from p3o_recorder.ui.window import Window
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.protocol.messages import State
 from p3o_teleop.spec import FPS
 from p3o_teleop.utils.processes import P3O
-from p3o_teleop.variants import load_variant
 from tests.commands import p3o_json
 from tests.recorder.desktop import Desktop, wait_until
 
@@ -81,9 +81,9 @@ def tap_keys(taps: list[float], done: threading.Event) -> None:
 def note_ticks(app: App, recorder: Recorder, ticks: list[Tick]) -> None:
     tick, link = app.tick, recorder.link
 
-    def noting(screen: DriveScreen) -> None:
+    def noting() -> None:
         began = time.perf_counter()
-        tick(screen)
+        tick()
         if link.status.state is State.FINISHED and len(ticks) % FPS == 0:
             link.restart()  # The trainer must be busy to the end.
         if recorder.session.frames:
@@ -101,7 +101,7 @@ def drive(desktop: Desktop, options: DriveOptions) -> tuple[App, list[Tick], lis
     with ExitStack() as stack:
         link = stack.enter_context(open_link("embedded", options.workspace))
         app = open_app(stack.enter_context(Window("p3o drive", "")), StopSignal(), options)
-        recorder = stack.enter_context(Recorder(options, load_variant("env6"), link))
+        recorder = stack.enter_context(Recorder(options, load_target("env6"), link))
         desktop.focus_window()
         wait_until(lambda: link.status.state is State.TRAINING and link.previews)
         note_ticks(app, recorder, ticks)

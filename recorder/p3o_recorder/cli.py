@@ -18,8 +18,8 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
     options.check()
     variant = None if options.variant is None else load_variant(options.variant)
     with StopSignal() as stop:
-        mend = "use a desktop, or record with --driver scripted --headless"
-        window = None if options.headless else Window("p3o drive", mend)
+        fix = "use a desktop, or record with --driver scripted --headless"
+        window = None if options.headless else Window("p3o drive", fix)
         from p3o_recorder.launch import run_drive
 
         report = run_drive(options, variant, window, stop)
@@ -64,13 +64,14 @@ def demo(
 
 
 def replay(store: Path, /, episode: str | None = None, variant: str | None = None) -> None:
-    """Play, label and trim recorded episodes. H in the window lists the keys.
+    """Play, label and trim recorded episodes. F1 in the window lists the keys.
 
     Args:
         store: A store's folder, or a zip of it, which can be watched but not labelled.
         episode: The id, or its start, of the episode to open. Default: the newest.
         variant: Redraw the episodes in this variant.
     """
-    from p3o_recorder.screens.replay.screen import run_replay
+    from p3o_recorder.launch import run_replay
 
-    run_replay(store, episode, variant)
+    with StopSignal() as stop:
+        run_replay(store, episode, variant, stop)

@@ -1,6 +1,5 @@
 """`p3o demo`: one scripted lap through a real store and a real trainer, scored before and after."""
 
-import subprocess
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +14,7 @@ from pygame import FRect
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.launch import open_app
 from p3o_recorder.link import Link, open_link
+from p3o_recorder.notices import Notice
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.pacing import Pacer, StopSignal
 from p3o_recorder.recording.recorder import Recorder
@@ -22,20 +22,19 @@ from p3o_recorder.screens.drive import DriveScreen, View
 from p3o_recorder.ui import theme
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import draw_curve, summarise
-from p3o_recorder.ui.layout import Banner, success
 from p3o_recorder.ui.scene import FrameBuffer, save_shots, shots_of
 from p3o_recorder.ui.window import Window
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.utils import console
 from p3o_teleop.utils.files import DATA_HOME
-from p3o_teleop.utils.processes import P3O
-from p3o_teleop.variants import load_variant
+from p3o_teleop.utils.processes import run_p3o
 
 TRACKS = 5
 GOOD_SCORE = 880
-"""On the fast engine. Training stops once it is reached."""
+"""Training stops once the agent scores this much on the fast engine."""
 LEAST_SECONDS, MOST_SECONDS = 8, 45
-"""Of training. Step 1 is often good enough alone, but step 2 should be seen too."""
+"""The limits on training time. Step 1 is often enough, but the demo shows step 2 as well."""
 RESULT_SECONDS = 8
 """How long the window shows the result, if nobody has touched it."""
 _SCORING = f"Scoring the agent on {TRACKS} unseen tracks, on Gymnasium's engine…"
@@ -70,17 +69,13 @@ def _outcome(before: float, after: float) -> str:
 
 
 def _score(policy: str, variant: str) -> float:
-    """In another process, because the recorder never imports torch."""
-    command = [*P3O, "eval", policy, f"--variant={variant}"]
-    done = subprocess.run([*command, f"--tracks={TRACKS}", "--json"], capture_output=True)
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise P3OError(f"could not score {policy}: {cause}")
-    return msgspec.json.decode(done.stdout, type=_Evaluation).mean
+    """Score a policy in another process, because the recorder never imports torch."""
+    output = run_p3o("eval", policy, f"--variant={variant}", f"--tracks={TRACKS}", "--json")
+    return msgspec.json.decode(output, type=_Evaluation).mean
 
 
 def fresh_folder(out: Path | None) -> Path:
-    """`out` if it is missing or empty, and otherwise a new folder inside it."""
+    """Return `out` if it is missing or empty, and otherwise a new folder inside it."""
     if out and out.is_file():
         raise BadInputError(f"--out {out} is a file; give a folder")
     if out and not any(out.glob("*")):
@@ -112,11 +107,11 @@ class Demo:
 
     def tick(self) -> None:
         link = self._link
-        if self._report is None and self._recorder.driven and link.preview:
+        if self._report is None and self._recorder.laps_done and link.preview:
             self._buffer.add(*shots_of(link.preview))
         if self._after is None:
             self._recorder.require_trainer()
-            if self._recorder.driven and (self._recorder.trained or self._has_learned()):
+            if self._recorder.laps_done and (self._recorder.trained or self._has_learned()):
                 link.pause()
                 self._after = self._pool.submit(_score, link.status.run, self._variant)
         elif self._report is None and self._after.done() and self._buffer.rows:
@@ -128,7 +123,7 @@ class Demo:
 
     def _write_up(self, after: float) -> DemoReport:
         link, gif, curve = self._link, self._folder / "agent.gif", self._folder / "curve.png"
-        save_shots(gif, self._recorder.session.env.variant, list(self._buffer.rows))
+        save_shots(gif, self._recorder.session.variant, list(self._buffer.rows))
         before, run = self._before.result(), Path(link.status.run)
         return DemoReport(
             self._recorder.options.store, run, before, after, link.previews, gif, curve
@@ -155,7 +150,7 @@ class _DemoScreen(DriveScreen):
     def tick(self) -> None:
         super().tick()
         self._demo.tick()
-        if self._recorder.driven and not self._turned:
+        if self._recorder.laps_done and not self._turned:
             self._turned = True
             self.show(View.WATCH)
             self._scripted = None
@@ -164,10 +159,10 @@ class _DemoScreen(DriveScreen):
         ended = self._closes_at is not None and time.monotonic() > self._closes_at
         self.done = ended and not self._controls.touched
 
-    def commentary(self, link: Link) -> Banner:
+    def commentary(self, link: Link) -> Notice:
         if report := self._demo.report:
-            return success(_outcome(report.score_before, report.score_after))
-        return Banner(_SCORING) if self._demo.scoring else super().commentary(link)
+            return Notice(_outcome(report.score_before, report.score_after), "success")
+        return Notice(_SCORING) if self._demo.scoring else super().commentary(link)
 
 
 def _run_headless(recorder: Recorder, demo: Demo, stop: StopSignal) -> None:
@@ -185,7 +180,7 @@ def _run_headless(recorder: Recorder, demo: Demo, stop: StopSignal) -> None:
 
 
 def run_demo(variant_name: str, out: Path | None, stop: StopSignal, *, seen: bool) -> DemoReport:
-    variant, folder = load_variant(variant_name), fresh_folder(out).absolute()
+    target, folder = load_target(variant_name), fresh_folder(out).absolute()
     options = DriveOptions(
         variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=MOST_SECONDS
     )
@@ -194,7 +189,7 @@ def run_demo(variant_name: str, out: Path | None, stop: StopSignal, *, seen: boo
         link = stack.enter_context(open_link("embedded", folder))
         window = stack.enter_context(Window("p3o demo", "add --headless")) if seen else None
         app = open_app(window, stop, options) if window else None
-        recorder = stack.enter_context(Recorder(options, variant, link))
+        recorder = stack.enter_context(Recorder(options, target, link))
         demo = Demo(recorder, link, folder, pool)
         if app:
             app.run(_DemoScreen(recorder, app.controls, demo))

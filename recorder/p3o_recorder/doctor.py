@@ -22,7 +22,7 @@ class Finding(Struct):
     check: str
     ok: bool
     detail: str
-    """What was found and, for a fault, its mend."""
+    """What was found and, for a fault, its fix."""
 
 
 def doctor(
@@ -32,7 +32,7 @@ def doctor(
     pad_seconds: float = 3.0,
     json: bool = False,
 ) -> None:
-    """Find what is wrong with this install, display or pad, and say how to mend it.
+    """Find what is wrong with this install, display or pad, and say how to fix it.
 
     Args:
         trainer: Also try the trainer at this HOST:PORT.
@@ -70,7 +70,7 @@ def _examine(name: str, check: Callable[[], str]) -> Finding:
     except P3OError as fault:
         return Finding(name, False, str(fault))
     except Exception as error:
-        return Finding(name, False, f"{error!r}; mend any fault above, or reinstall p3o-teleop")
+        return Finding(name, False, f"{error!r}; fix any fault above, or reinstall p3o-teleop")
 
 
 def _version(package: str) -> str:
@@ -151,13 +151,13 @@ def _pads(seconds: float) -> str:
     )
 
 
-def _folder(folder: Path, mend: str) -> str:
+def _folder(folder: Path, fix: str) -> str:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
             file.write(bytes(4096))
     except OSError as error:
-        raise P3OError(f"{existing} cannot be written ({error.strerror}); {mend}") from None
+        raise P3OError(f"{existing} cannot be written ({error.strerror}); {fix}") from None
     return f"{folder} can be written"
 
 

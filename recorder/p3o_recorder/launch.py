@@ -1,11 +1,13 @@
 """Puts the parts together for each command, and takes them apart in the right order."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from msgspec import Struct
 
+from p3o_datasets import open_store
+from p3o_datasets.commands.selection import find_episode, require_episodes
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.profiles import Profile
 from p3o_recorder.link import open_link, open_watch
@@ -15,11 +17,13 @@ from p3o_recorder.recording.pacing import Pacer, StopSignal
 from p3o_recorder.recording.recorder import Recorder
 from p3o_recorder.screens.drive import DriveScreen
 from p3o_recorder.screens.home import HomeScreen
+from p3o_recorder.screens.replay.editor import Editor
+from p3o_recorder.screens.replay.screen import ReplayScreen
 from p3o_recorder.screens.watch import WatchScreen
 from p3o_recorder.ui.app import App
 from p3o_recorder.ui.scene import Shot
 from p3o_recorder.ui.window import Window
-from p3o_teleop.envs.box2d import VariantCarRacing
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.variants import Variant, load_variant
 
@@ -41,9 +45,11 @@ class DriveReport(Struct, frozen=True):
 
 
 def _compile() -> None:
-    env = VariantCarRacing()
+    target = load_target(DEFAULT_VARIANT)
+    env = target.make_env()
     env.reset(seed=0)
-    Shot(0, 0, 0, env.pose, env.pose).draw(Scene(env.variant))
+    if pose := env.pose:
+        Shot(0, 0, 0, pose, pose).draw(Scene(target.variant))
 
 
 def open_app(window: Window, stop: StopSignal, options: DriveOptions) -> App:
@@ -67,13 +73,14 @@ def run_drive(
             link = stack.enter_context(open_link(options.trainer, options.workspace))
         app = open_app(stack.enter_context(window), stop, options) if window else None
         if app and not variant:
-            home = HomeScreen(app.controls.notices, DEFAULT_VARIANT)
+            home = HomeScreen(DEFAULT_VARIANT)
             app.run(home)
             variant = home.choice
         if stop.requested:
             return DriveReport(options.store)
-        variant = variant or load_variant(DEFAULT_VARIANT)
-        recorder = stack.enter_context(Recorder(options, variant, link))
+        recorder = stack.enter_context(
+            Recorder(options, load_target(variant or DEFAULT_VARIANT), link)
+        )
         pacer = app.pacer if app else Pacer(paced=options.realtime)
         if app:
             app.run(DriveScreen(recorder, app.controls))
@@ -99,7 +106,20 @@ def _report(recorder: Recorder, pacer: Pacer) -> DriveReport:
 
 
 def run_watch(target: str | None, stop: StopSignal) -> None:
-    mend = "use a desktop, or score the run with `p3o eval`"
-    with open_watch(target) as link, Window("p3o watch", mend) as window:
+    fix = "use a desktop, or score the run with `p3o eval`"
+    with open_watch(target) as link, Window("p3o watch", fix) as window:
         app = open_app(window, stop, DriveOptions())
         app.run(WatchScreen(link, app.controls.notices))
+
+
+def run_replay(path: Path, episode: str | None, variant: str | None, stop: StopSignal) -> None:
+    store, redraw_in = open_store(path), load_variant(variant) if variant else None
+    require_episodes(store)
+    first = find_episode(store, episode) if episode else None
+    with Window("p3o replay", f"`p3o data` lists, labels and exports {path} without one") as window:
+        app = App(window, Controls(Notices(), Profile()), stop)
+        with closing(Editor(store, app.controls.notices, redraw_in)) as editor:
+            if first:
+                editor.episodes.in_bin = first.labels.deleted
+                editor.relist(follow=first.id)
+            app.run(ReplayScreen(editor))

@@ -1,25 +1,27 @@
-"""The one passing message that a window shows."""
+"""The one-line messages that the window shows in its banner."""
 
 import time
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Notice(NamedTuple):
     text: str
-    warning: bool
-    until: float
+    level: Literal["info", "success", "warning"] = "info"
 
 
 class Notices:
+    """Holds the latest notice for a few seconds. Any thread may post one."""
+
     def __init__(self) -> None:
-        self._latest = Notice("", warning=False, until=0.0)
+        self._latest = Notice(""), 0.0
 
     def tell(self, text: str) -> None:
-        self._latest = Notice(text, warning=False, until=time.monotonic() + 4)
+        self._latest = Notice(text, "success"), time.monotonic() + 4
 
     def warn(self, text: str) -> None:
-        self._latest = Notice(text, warning=True, until=time.monotonic() + 8)
+        self._latest = Notice(text, "warning"), time.monotonic() + 8
 
     @property
     def current(self) -> Notice | None:
-        return self._latest if time.monotonic() < self._latest.until else None
+        notice, until = self._latest
+        return notice if time.monotonic() < until else None

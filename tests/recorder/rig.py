@@ -17,7 +17,7 @@ from p3o_recorder.recording.session import Phase
 from p3o_recorder.screens.drive import DriveScreen
 from p3o_recorder.ui.app import App
 from p3o_recorder.ui.canvas import Canvas
-from p3o_teleop.variants import load_variant
+from p3o_teleop.envs.target import load_target
 
 RELEASED, PRESSED = -32768, 32767
 """A trigger's raw range."""
@@ -41,20 +41,21 @@ class Rig:
         self.controls = Controls(Notices(), Profile())
         self.app = App(self.window, self.controls, self.stop)
         options = DriveOptions(store=store, seed=0, **options)
-        self.recorder = Recorder(options, load_variant("env6"), link)
+        self.recorder = Recorder(options, load_target("env6"), link)
         self.session = self.recorder.session
         self.screen = DriveScreen(self.recorder, self.controls)
+        self.app.show(self.screen)
 
     def tick(self, count=1):
         for _ in range(count):
-            self.app.tick(self.screen)
+            self.app.tick()
 
     def key(self, name, *, down=True, letter=None):
         """`name` is the key's place on QWERTY, and `letter` what the layout prints on it."""
         scancode = getattr(pygame, f"KSCAN_{name.upper()}")
         code = ord(letter) if letter else pygame.key.key_code(name)
         kind = pygame.KEYDOWN if down else pygame.KEYUP
-        pygame.event.post(pygame.Event(kind, scancode=scancode, key=code, mod=0))
+        pygame.event.post(pygame.Event(kind, scancode=scancode, key=code, mod=0, unicode=""))
 
     def tap(self, name, **how):
         """Down and up again within one tick."""

@@ -71,7 +71,7 @@ def test_a_beginner_gets_round_with_the_gas_key_held_and_no_brake(rig):
     rig.drive(0)
     rig.key("up")
     while not session.kept and session.frames < 2000:
-        steer = steering.act(session.env.course, session.env.pose)[0]
+        steer = steering.act(session.env.track, session.env.pose)[0]
         for key, direction in (("left", -1), ("right", 1)):
             rig.key(key, down=steer == direction)
         rig.tick()
@@ -162,7 +162,7 @@ def test_escape_first_pauses_and_then_quits(rig):
 
 def test_one_key_saves_a_gif(rig, tmp_path):
     rig.drive(20)
-    rig.tap("g")
+    rig.tap("e")
     wait_until(lambda: (notice := rig.controls.notices.current) and "Saved" in notice.text)
     (path,) = tmp_path.glob("p3o-data/gifs/*.gif")
     with Image.open(path) as gif:
@@ -170,7 +170,8 @@ def test_one_key_saves_a_gif(rig, tmp_path):
 
 
 def test_a_variant_is_picked_by_keys_or_by_mouse(rig):
-    rig.screen = home = HomeScreen(rig.controls.notices, "env6")
+    rig.app.show(home := HomeScreen("env6"))
+    rig.app.draw()
     for key in ("up", "up", "right"):
         rig.tap(key)
     assert (home.choice.name, home.done) == ("env2", False)

@@ -79,7 +79,7 @@ def proofread(rig, size):
     """All the text on the screen."""
     canvas = Proofreader(size)
     rig.window.canvas = lambda: canvas
-    rig.app.draw(rig.screen)
+    rig.app.draw()
     page = pygame.FRect(0, 0, theme.WIDTH, theme.HEIGHT)
     assert [text for text, box in canvas.lines if not page.contains(box)] == []
     pairs = combinations(canvas.lines, 2)
@@ -103,7 +103,7 @@ def test_each_state_of_a_lap_is_told_in_words(make_rig, size, linked):
     assert "Recording" in proofread(rig, size)
     for key, words in [
         ("space", "Paused"),
-        ("f1", "Discard this lap"),
+        ("f1", "Discard this episode"),
         ("f1", "Paused"),
         ("return", "Lap kept"),
         ("backspace", "Lap discarded"),
@@ -133,7 +133,7 @@ def test_the_correct_view_shows_the_agents_choices(make_rig, size, monkeypatch):
 
 
 def test_the_picker_and_the_wizard_fit(rig, size):
-    rig.screen = HomeScreen(rig.controls.notices, "camouflage")
+    rig.app.show(HomeScreen("camouflage"))
     assert all(name in proofread(rig, size) for name in BUILT_IN)
     VirtualDevice(standard=False)
     rig.tick(2)
@@ -182,17 +182,14 @@ def test_a_full_disk_is_shown_until_there_is_room(rig, monkeypatch):
     rig.drive(30)
     rig.tap("return")
     wait_until(lambda: rig.session.writer.error)
-    canvas = Proofreader((1280, 720))
-    canvas.text = lambda text, *_, **__: canvas.lines.append(text) or pygame.FRect()
-    rig.screen.draw(canvas)
-    assert any("No space left on device" in line for line in canvas.lines)
+    assert "No space left on device" in rig.screen.banner(None).text
     full = False
     assert [len(episode.actions) for episode in rig.episodes()] == [30]
 
 
 def test_while_recording_the_scene_is_the_stored_frame_only_larger(rig):
     rig.drive(60)
-    rig.app.draw(rig.screen)
+    rig.app.draw()
     scene = rig.window.surface.subsurface(rig.window.canvas().to_pixels(drive_view.SCENE))
     shrunk = pygame.surfarray.array3d(pygame.transform.smoothscale(scene, (96, 96))).swapaxes(0, 1)
     (episode,) = rig.episodes()

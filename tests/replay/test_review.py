@@ -8,26 +8,28 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from p3o_datasets import Range, create_store, open_store
+from p3o_recorder.controls.devices import Controls
+from p3o_recorder.controls.profiles import Profile
+from p3o_recorder.notices import Notices
+from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.screens.replay import view
 from p3o_recorder.screens.replay.editor import Editor
-from p3o_recorder.screens.replay.screen import ReplayControls, draw_screen
-from p3o_recorder.ui import theme
+from p3o_recorder.screens.replay.screen import ReplayScreen
+from p3o_recorder.ui.app import App
 from p3o_recorder.ui.canvas import Canvas
-from p3o_recorder.ui.lettering import draw_words
 from tests.datasets.laps import fingerprint, made_up, record
+from tests.recorder.rig import UnseenWindow
 
 
 class Viewer:
-    def __init__(self, store, gifs):
-        pygame.display.init()
-        self.store, self.editor = store, Editor(open_store(store.path), gifs=gifs)
-        self.controls, self.canvas = (
-            ReplayControls(self.editor),
-            Canvas(pygame.Surface((1280, 720))),
-        )
+    def __init__(self, store):
+        self.app = App(UnseenWindow(), Controls(Notices(), Profile()), StopSignal())
+        self.store, self.editor = store, Editor(open_store(store.path), self.app.controls.notices)
+        self.app.show(ReplayScreen(self.editor))
 
     def send(self, kind, **fields):
-        self.controls.handle(pygame.event.Event(kind, fields), self.canvas)
+        pygame.event.post(pygame.Event(kind, fields))
+        self.app.tick()
 
     def press(self, *names, mod=0):
         for name in names:
@@ -35,20 +37,21 @@ class Viewer:
             self.send(pygame.KEYDOWN, key=key, mod=mod, scancode=0, unicode=name)
             if len(name) == 1:
                 self.send(pygame.TEXTINPUT, text=name)
-            self.send(pygame.KEYUP, key=key)
+            self.send(pygame.KEYUP, key=key, scancode=0)
         return self.scene()
 
     def drag(self, button, *shares):
         start, stop = ((view.LANES.x + view.LANES.w * x, view.LANES.centery) for x in shares)
         self.send(pygame.MOUSEBUTTONDOWN, pos=start, button=button)
         self.send(pygame.MOUSEMOTION, pos=stop)
-        self.send(pygame.MOUSEBUTTONUP)
+        self.send(pygame.MOUSEBUTTONUP, pos=stop)
 
     def scene(self):
         if self.editor.player:
             self.editor.player.analysis.result()
-        draw_screen(self.canvas, self.controls)
-        scene = self.canvas.surface.subsurface(self.canvas.to_pixels(view.SCENE))
+        self.app.draw()
+        canvas = self.app.window.canvas()
+        scene = canvas.surface.subsurface(canvas.to_pixels(view.SCENE))
         return pygame.surfarray.array3d(scene).swapaxes(0, 1)
 
     @property
@@ -69,8 +72,9 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def viewer(store, tmp_path):
-    viewer = Viewer(store, tmp_path)
+def viewer(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    viewer = Viewer(store)
     yield viewer
     viewer.editor.close()
 
@@ -89,9 +93,9 @@ def test_labels_are_saved_at_once_and_undone_in_turn(viewer, store):
     assert (viewer.saved.ranges, viewer.saved.tags) == ((Range(20, 41, "bad"),), ("good",))
     assert viewer.saved.trim == (1, 100)
     revision = viewer.saved.revision
-    viewer.press("z", "z", "z", "z")
+    viewer.press("u", "u", "u", "u")
     assert viewer.saved.summary() == "" and viewer.saved.revision > revision
-    viewer.press("y", "y")
+    viewer.press("u", "u", mod=pygame.KMOD_SHIFT)
     assert viewer.saved.summary() == "good, bad 20:41"
     assert fingerprint(store.path / "episodes") == frames
 
@@ -101,13 +105,12 @@ def test_typed_text_is_stored_exactly_and_triggers_no_shortcut(viewer):
     viewer.send(pygame.TEXTINPUT, text=" 急カーブ سريع")
     viewer.press("return", "n", "k", "escape")
     assert viewer.saved.summary() == "tbq 急カーブ سريع"
-    assert not viewer.controls.done
 
 
 def test_an_episode_goes_to_the_bin_and_back(viewer):
     viewer.press("delete")
     assert viewer.names == ["陳", "Zoë"]
-    viewer.press("z")
+    viewer.press("u")
     assert viewer.editor.player.episode.driver_name == "Ravi"
     viewer.press("delete", "delete", "delete", "g", "l", "delete")
     assert len(viewer.names) == 2 and len(open_store(viewer.store.path)) == 1
@@ -129,7 +132,7 @@ def test_changes_made_elsewhere_appear_and_are_never_undone(viewer, store):
     store.edit_labels(store[2].id, lambda labels: labels.with_tag("wet"))
     store.add(made_up(seed=9, name="Noor"))
     viewer.editor.tick(0)
-    viewer.press("z")
+    viewer.press("u")
     assert viewer.names[0] == "Noor" and viewer.saved.tags == ("good", "wet")
     assert "changed elsewhere" in viewer.editor.notices.current.text
 
@@ -159,5 +162,5 @@ def test_a_damaged_episode_can_be_binned_and_the_others_still_open(viewer, store
 @given(st.text(max_size=12))
 def test_any_text_is_drawn_within_its_room(text):
     canvas = Canvas(pygame.Surface((1280, 720)))
-    draw_words(canvas, text, (100, 100), 40, theme.BODY)
+    canvas.text(text, (100, 100), width=40)
     assert not pygame.surfarray.array3d(canvas.surface.subsurface(141, 80, 200, 40)).any()

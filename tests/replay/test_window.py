@@ -36,7 +36,7 @@ def test_real_keys_label_an_episode(tmp_path):
         while not store[episode.id].labels.tags:
             assert time.monotonic() < deadline and window.poll() is None
             xdotool("mousemove 600 20 key g sleep 0.2")
-        xdotool("key Right Right i Right o t w e t Return q")
+        xdotool("key Right Right i Right o t w e t Return Escape")
         assert window.wait(30) == 0
     finally:
         window.kill()

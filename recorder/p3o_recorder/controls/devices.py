@@ -1,11 +1,11 @@
-"""The keyboard and every plugged controller, merged into intents and one action."""
+"""The keyboard and every plugged controller, merged into key presses and one action."""
 
 import pygame
 from msgspec.structs import replace
 from pygame._sdl2 import controller
 
-from p3o_recorder.controls.keyboard import DIRECTIONS, SHORTCUTS, Intent, Keyboard
-from p3o_recorder.controls.pad import Pad
+from p3o_recorder.controls.keyboard import DIRECTIONS, LOST_CONTROL, Keyboard, KeyPress
+from p3o_recorder.controls.pad import BUTTON_NAMES, Pad
 from p3o_recorder.controls.profiles import (
     Binding,
     Profile,
@@ -22,33 +22,29 @@ from p3o_teleop.spec import STEERING_LOCK, Actions, as_actions
 GENTLE_TOP_SPEED = 48.0
 """World units a second. Most corners can be taken at this speed with no brake."""
 GENTLE_TRIGGER = 0.4
-_KEY_LABELS = {"Return": "Enter", "Escape": "Esc"}
+_ARROWS = dict(zip(DIRECTIONS, "←→↑↓", strict=True))
 
 
 class Controls:
-    """Call `poll` once a tick. `defaults` holds for the controllers that have no file."""
+    """Call `poll` once a tick. Controllers with no saved profile use `defaults`."""
 
     def __init__(self, notices: Notices, defaults: Profile, *, gentle: bool = True) -> None:
         pygame.joystick.init()
         controller.init()
-        # Otherwise an input method may swallow the letter keys, or binding accents for a held one.
-        pygame.key.stop_text_input()
         self.notices, self._defaults, self._gentle = notices, defaults, gentle
         self._keyboard = Keyboard()
         self.pads: dict[int, Pad] = {}
         self.unknown: list[Pad] = []
-        """Those that wait for the wizard."""
-        self.click: tuple[int, int] | None = None
-        """The pixel that was clicked during this tick."""
+        """Controllers that the wizard has yet to set up."""
         self.touched = False
         """Whether the person has done anything at all."""
         self._last_used: Pad | None = None
-        self._keys: set[Intent] = set()
+        self._keys: set[str] = set()
         self._analog = dict.fromkeys(DIRECTIONS, 0.0)
 
-    def poll(self) -> list[Intent]:
-        self.click = None
-        intents = [intent for event in pygame.event.get() if (intent := self._handle(event))]
+    def poll(self) -> list[KeyPress | pygame.Event]:
+        """Return this tick's key presses and window events, in order."""
+        events = [each for event in pygame.event.get() if (each := self._handle(event))]
         self._keys = self._keyboard.read()
         self._analog = dict.fromkeys(DIRECTIONS, 0.0)
         for pad in self.pads.values():
@@ -56,13 +52,13 @@ class Controls:
             for direction, amount in amounts.items():
                 self._analog[direction] = max(self._analog[direction], amount)
             if presses:
-                intents += presses
+                events += map(KeyPress, presses)
                 self._last_used = pad
-        self.touched |= any(each is not Intent.LOST_CONTROL for each in intents) or bool(self.click)
-        return intents
+        self.touched |= self.using_pad
+        return events
 
     def action(self, speed: float) -> Actions | None:
-        """What the person asks of a car at this speed, or None if they touch nothing."""
+        """Return the person's action for a car at this speed, or None if they touch nothing."""
         if not self._keys and not any(self._analog.values()):
             return None
         left, right, gas, brake = (each in self._keys for each in DIRECTIONS)
@@ -77,12 +73,12 @@ class Controls:
     def using_pad(self) -> bool:
         return self._last_used is not None
 
-    def label(self, intent: Intent) -> str:
-        """What to press, on the device that was last used if that has a button for it."""
-        key, button = SHORTCUTS[intent]
-        if button and self._last_used and self._last_used.standard:
-            return button
-        return _KEY_LABELS.get(key, key)
+    def label(self, key: str) -> str:
+        """Return the key's name, or that of its button if a standard pad was used last."""
+        if self._last_used and self._last_used.standard:
+            key = BUTTON_NAMES.get(key, key)
+        modifier, plus, name = key.rpartition("+")
+        return modifier + plus + _ARROWS.get(name, name)
 
     def pad_to_set_up(self) -> Pad | None:
         return self._last_used or next(iter(self.pads.values()), None)
@@ -99,29 +95,27 @@ class Controls:
         else:
             self.notices.tell(f"Saved {path}")
 
-    def _handle(self, event: pygame.Event) -> Intent | None:
+    def _handle(self, event: pygame.Event) -> KeyPress | pygame.Event | None:
+        self.touched |= event.type in (pygame.KEYDOWN, pygame.MOUSEBUTTONDOWN)
         match event.type:
-            case pygame.QUIT:
-                return Intent.QUIT
             case pygame.KEYDOWN | pygame.KEYUP:
                 self._last_used = None
                 return self._keyboard.handle(event)
-            case pygame.MOUSEBUTTONDOWN if event.button == pygame.BUTTON_LEFT:
-                self.click = event.pos
             case pygame.JOYBUTTONDOWN | pygame.CONTROLLERBUTTONDOWN:
                 self._last_used = self.pads.get(event.instance_id)
-                return self._last_used.handle(event) if self._last_used else None
+                if self._last_used and (key := self._last_used.handle(event)):
+                    return KeyPress(key)
             case pygame.JOYDEVICEADDED:
                 self._plug(event.device_index)
             case pygame.JOYDEVICEREMOVED if event.instance_id in self.pads:
                 self._unplug(self.pads.pop(event.instance_id))
-                return Intent.LOST_CONTROL
+                return KeyPress(LOST_CONTROL)
             case pygame.WINDOWFOCUSLOST:
                 self._keyboard.release()
                 for pad in self.pads.values():
                     pad.release()
-                return Intent.LOST_CONTROL
-        return None
+                return KeyPress(LOST_CONTROL)
+        return event
 
     def _plug(self, index: int) -> None:
         try:

@@ -1,110 +1,75 @@
-"""The key table, and the keyboard."""
+"""Names the keys, and tracks the driving keys that are held.
 
-from enum import Enum, auto
+Driving keys go by position, so WASD is ZQSD on AZERTY. Shortcuts go by the letter on the key.
+"""
+
 from typing import NamedTuple
 
 import pygame
 from pygame.event import Event
 
-
-class Intent(Enum):
-    LEFT = auto()
-    RIGHT = auto()
-    UP = auto()
-    DOWN = auto()
-    CONFIRM = auto()
-    BACK = auto()
-    MENU = auto()
-    QUIT = auto()
-    PAUSE = auto()
-    LOST_CONTROL = auto()
-    """The window lost the focus, or a controller was unplugged."""
-    DISCARD = auto()
-    UNDO = auto()
-    RETRY = auto()
-    NEXT_TRACK = auto()
-    HARD_TRACK = auto()
-    NEXT_VIEW = auto()
-    SAVE_GIF = auto()
-    PAUSE_TRAINING = auto()
-    RESTART_TRAINING = auto()
-    NEXT_METHOD = auto()
-    SET_UP_CONTROLLER = auto()
-
-
-DIRECTIONS = (Intent.LEFT, Intent.RIGHT, Intent.UP, Intent.DOWN)
-"""A fresh push of a driving control. They also move through menus, so a wheel can reach all."""
-
-
-class Shortcut(NamedTuple):
-    key: str
-    """As SDL names it."""
-    button: str
-    """Of the standard pad, or empty if the pad reaches it through the menu."""
-
-
-SHORTCUTS = {
-    Intent.CONFIRM: Shortcut("Return", "A"),
-    Intent.BACK: Shortcut("Escape", ""),
-    Intent.MENU: Shortcut("F1", "Back"),
-    Intent.PAUSE: Shortcut("Space", "Start"),
-    Intent.DISCARD: Shortcut("Backspace", "B"),
-    Intent.UNDO: Shortcut("U", "Y"),
-    Intent.RETRY: Shortcut("R", "X"),
-    Intent.NEXT_TRACK: Shortcut("N", "RB"),
-    Intent.HARD_TRACK: Shortcut("H", ""),
-    Intent.NEXT_VIEW: Shortcut("Tab", "LB"),
-    Intent.SAVE_GIF: Shortcut("G", ""),
-    Intent.PAUSE_TRAINING: Shortcut("T", ""),
-    Intent.RESTART_TRAINING: Shortcut("X", ""),
-    Intent.NEXT_METHOD: Shortcut("M", ""),
-    Intent.SET_UP_CONTROLLER: Shortcut("C", ""),
-}
-
+DIRECTIONS = ("Left", "Right", "Up", "Down")
+"""Every driving control also presses one of these, so that a wheel can move through menus."""
+HELP, UNDO, GIF = "F1", "U", "E"
+"""These keys mean the same on every screen."""
+LOST_CONTROL = "Lost control"
+"""Pressed by the window when it loses the focus or a controller is unplugged."""
 
 _DRIVING_KEYS = {
-    pygame.KSCAN_LEFT: Intent.LEFT,
-    pygame.KSCAN_A: Intent.LEFT,
-    pygame.KSCAN_RIGHT: Intent.RIGHT,
-    pygame.KSCAN_D: Intent.RIGHT,
-    pygame.KSCAN_UP: Intent.UP,
-    pygame.KSCAN_W: Intent.UP,
-    pygame.KSCAN_DOWN: Intent.DOWN,
-    pygame.KSCAN_S: Intent.DOWN,
+    getattr(pygame, f"KSCAN_{key}"): direction
+    for direction, letter in zip(DIRECTIONS, "ADWS", strict=True)
+    for key in (direction.upper(), letter)
 }
+_NAMES = {"Return": "Enter", "Escape": "Esc", "Delete": "Backspace", "?": HELP, "/": "F"}
+_NAMES |= {"Page Up": "PgUp", "Page Down": "PgDn"}
+_NAMES |= dict.fromkeys(["=", "]", "[+]"], "+") | dict.fromkeys(["[", "[-]"], "-")
+_WITH_CTRL = {"Z": UNDO, "Y": f"Shift+{UNDO}", "V": "Ctrl+V"}
+
+
+class KeyPress(NamedTuple):
+    """A press of a key, or of the controller button that stands for it."""
+
+    name: str
+    direction: str = ""
+    """The direction in which the key drives, if any."""
+    shift: bool = False
+    repeat: bool = False
+    text: str = ""
 
 
 class Keyboard:
     def __init__(self) -> None:
         self._held: set[int] = set()
         self._tapped: set[int] = set()
-        """Pressed since the last tick, which counts even if the key is up again."""
-        keys = {shortcut.key.upper(): intent for intent, shortcut in SHORTCUTS.items()}
-        keys |= {"KP_ENTER": Intent.CONFIRM, "DELETE": Intent.DISCARD}
-        self._by_position = {getattr(pygame, f"KSCAN_{key}"): each for key, each in keys.items()}
-        self._by_letter = {ord(key.lower()): each for key, each in keys.items() if len(key) == 1}
+        """Keys pressed since the last tick. They count even if they are up again."""
 
-    def handle(self, event: Event) -> Intent | None:
+    def handle(self, event: Event) -> KeyPress | None:
         if event.type == pygame.KEYUP:
             self._held.discard(event.scancode)
-        if event.type != pygame.KEYDOWN:
             return None
-        if event.scancode in _DRIVING_KEYS:
-            self._held.add(event.scancode)
-            self._tapped.add(event.scancode)
-            return _DRIVING_KEYS[event.scancode]
-        if event.mod & (pygame.KMOD_ALT | pygame.KMOD_GUI):
-            return None
-        if ord("a") <= event.key <= ord("z"):
-            return self._by_letter.get(event.key)
-        # Layouts with no Latin letters use the positions of QWERTY.
-        return self._by_position.get(event.scancode)
+        repeat = event.scancode in self._held
+        self._held.add(event.scancode)
+        name, direction = _name_of(event), _DRIVING_KEYS.get(event.scancode, "")
+        if event.mod & (pygame.KMOD_CTRL | pygame.KMOD_GUI) and name in _WITH_CTRL:
+            name, direction = _WITH_CTRL[name], ""
+        elif event.mod & (pygame.KMOD_ALT | pygame.KMOD_GUI):
+            name = ""
+        self._tapped.add(event.scancode)
+        return KeyPress(name, direction, bool(event.mod & pygame.KMOD_SHIFT), repeat, event.unicode)
 
-    def read(self) -> set[Intent]:
-        """The directions that were held at any moment since the last call."""
+    def read(self) -> set[str]:
+        """Return the directions that were held at any moment since the last call."""
         pressed, self._tapped = self._held | self._tapped, set()
-        return {_DRIVING_KEYS[key] for key in pressed}
+        return {_DRIVING_KEYS[key] for key in pressed if key in _DRIVING_KEYS}
 
     def release(self) -> None:
         self._held.clear()
         self._tapped.clear()
+
+
+def _name_of(event: Event) -> str:
+    if event.key > 127 and pygame.KSCAN_A <= event.scancode <= pygame.KSCAN_Z:
+        # A layout with no Latin letters uses the positions of QWERTY.
+        return chr(ord("A") + event.scancode - pygame.KSCAN_A)
+    name = "?" if event.unicode == "?" else pygame.key.name(event.key).title()
+    return _NAMES.get(name, name)

@@ -1,11 +1,13 @@
 """One gamepad, wheel or set of pedals."""
 
+from typing import get_args
+
 import pygame
 from msgspec.structs import replace
 from pygame._sdl2 import controller
 from pygame.event import Event
 
-from p3o_recorder.controls.keyboard import DIRECTIONS, SHORTCUTS, Intent
+from p3o_recorder.controls.keyboard import DIRECTIONS, HELP, UNDO
 from p3o_recorder.controls.profiles import STANDARD_BINDINGS, Profile, Readings, Role
 
 _STANDARD_AXES = {
@@ -13,32 +15,21 @@ _STANDARD_AXES = {
     "left trigger": pygame.CONTROLLER_AXIS_TRIGGERLEFT,
     "right trigger": pygame.CONTROLLER_AXIS_TRIGGERRIGHT,
 }
-_STANDARD_BUTTONS = {
-    "A": pygame.CONTROLLER_BUTTON_A,
-    "B": pygame.CONTROLLER_BUTTON_B,
-    "X": pygame.CONTROLLER_BUTTON_X,
-    "Y": pygame.CONTROLLER_BUTTON_Y,
-    "LB": pygame.CONTROLLER_BUTTON_LEFTSHOULDER,
-    "RB": pygame.CONTROLLER_BUTTON_RIGHTSHOULDER,
-    "Back": pygame.CONTROLLER_BUTTON_BACK,
-    "Start": pygame.CONTROLLER_BUTTON_START,
-}
-_BUTTON_INTENTS = {
-    pygame.CONTROLLER_BUTTON_DPAD_LEFT: Intent.LEFT,
-    pygame.CONTROLLER_BUTTON_DPAD_RIGHT: Intent.RIGHT,
-    pygame.CONTROLLER_BUTTON_DPAD_UP: Intent.UP,
-    pygame.CONTROLLER_BUTTON_DPAD_DOWN: Intent.DOWN,
-} | {_STANDARD_BUTTONS[each.button]: intent for intent, each in SHORTCUTS.items() if each.button}
-_ROLE_INTENTS: dict[Role, Intent] = {
-    "left": Intent.LEFT,
-    "right": Intent.RIGHT,
-    "gas": Intent.UP,
-    "brake": Intent.DOWN,
-    "confirm": Intent.CONFIRM,
-    "menu": Intent.MENU,
-}
+_BUTTONS = {
+    pygame.CONTROLLER_BUTTON_A: ("Enter", "A"),
+    pygame.CONTROLLER_BUTTON_B: ("Backspace", "B"),
+    pygame.CONTROLLER_BUTTON_X: ("R", "X"),
+    pygame.CONTROLLER_BUTTON_Y: (UNDO, "Y"),
+    pygame.CONTROLLER_BUTTON_LEFTSHOULDER: ("Tab", "LB"),
+    pygame.CONTROLLER_BUTTON_RIGHTSHOULDER: ("N", "RB"),
+    pygame.CONTROLLER_BUTTON_BACK: (HELP, "Back"),
+    pygame.CONTROLLER_BUTTON_START: ("Space", "Start"),
+} | {getattr(pygame, f"CONTROLLER_BUTTON_DPAD_{key.upper()}"): (key, key) for key in DIRECTIONS}
+"""For each button of the standard pad, the key that it presses and its own name."""
+BUTTON_NAMES = dict(_BUTTONS.values())
+_ROLE_KEYS = dict(zip(get_args(Role), (*DIRECTIONS, "Enter", HELP), strict=True))
 PUSHED, RELEASED = 0.4, 0.2
-"""Travel at which a control counts as a press, and at which it may count again."""
+"""A control counts as pressed past the first travel, and as released below the second."""
 
 
 class Pad:
@@ -54,7 +45,7 @@ class Pad:
         self.readings: Readings = {}
         self._tapped: set[int] = set()
         self._armed: set[Role] = set()
-        """Seen at rest. Until then a trigger reads as half pressed, and a stick may be stuck."""
+        """Controls that have been seen at rest. Until then, a trigger reads as half pressed."""
         self._pushed: set[Role] = set()
 
     @property
@@ -62,30 +53,30 @@ class Pad:
         """Whether it is read by SDL's standard layout, and so has the named buttons."""
         return any(each.control in _STANDARD_AXES for each in self.profile.bindings.values())
 
-    def handle(self, event: Event) -> Intent | None:
+    def handle(self, event: Event) -> str | None:
         if event.type == pygame.JOYBUTTONDOWN:
             self._tapped.add(event.button)
         if event.type == pygame.CONTROLLERBUTTONDOWN and self.standard:
-            return _BUTTON_INTENTS.get(event.button)
+            return _BUTTONS[event.button][0] if event.button in _BUTTONS else None
         return None
 
-    def read(self) -> tuple[dict[Intent, float], list[Intent]]:
-        """How far each direction is pushed, from 0 to 1, and what was pressed just now."""
+    def read(self) -> tuple[dict[str, float], list[str]]:
+        """Return how far each direction is pushed, from 0 to 1, and the keys just pressed."""
         self.readings = self._raw_readings()
         self._tapped.clear()
         readings = self.readings | self._standard_readings()
         amounts, presses = {}, []
         for role, binding in self.profile.bindings.items():
-            travel, intent = binding.travel(readings), _ROLE_INTENTS[role]
+            travel, key = binding.travel(readings), _ROLE_KEYS[role]
             if travel <= self.profile.dead_zone:
                 self._armed.add(role)
             if role not in self._armed:
                 continue
-            if intent in DIRECTIONS:
-                amounts[intent] = self.profile.response(role, travel)
+            if key in DIRECTIONS:
+                amounts[key] = self.profile.response(role, travel)
             if travel > PUSHED and role not in self._pushed:
                 self._pushed.add(role)
-                presses.append(intent)
+                presses.append(key)
             elif travel < RELEASED:
                 self._pushed.discard(role)
         return amounts, presses

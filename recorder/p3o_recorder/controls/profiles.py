@@ -1,4 +1,4 @@
-"""Which of a controller's axes and buttons do what, saved per device in an editable file."""
+"""Maps a controller's axes and buttons to roles. Each model has an editable file."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -24,7 +24,7 @@ class Binding(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"rest and full are both {self.rest}; make them differ")
 
     def travel(self, readings: Readings) -> float:
-        """How far the control is pushed, from 0 to 1."""
+        """Return how far the control is pushed, from 0 to 1."""
         reading = readings.get(self.control, self.rest)
         return min(max((reading - self.rest) / (self.full - self.rest), 0.0), 1.0)
 
@@ -50,7 +50,7 @@ STANDARD_BINDINGS: dict[Role, Binding] = {
 
 
 def profile_path(guid: str) -> Path:
-    """In the user's own settings folder, named by SDL's hexadecimal id of the model."""
+    """Return the profile's file, which is named after SDL's id for the model."""
     return settings_folder() / "controllers" / f"{guid}.toml"
 
 
@@ -58,7 +58,7 @@ def load_profile(path: Path) -> Profile:
     try:
         return msgspec.convert(read_toml(path), Profile)
     except (ValueError, OSError) as error:
-        raise BadInputError(f"{path}: {error}; mend the file, or delete it") from None
+        raise BadInputError(f"{path}: {error}; fix the file, or delete it") from None
 
 
 def save_profile(path: Path, profile: Profile, device_name: str) -> None:

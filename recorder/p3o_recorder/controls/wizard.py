@@ -12,7 +12,7 @@ STEPS: dict[Role, str] = {
 }
 """A pedal reports a false position until it first moves, which is why they are worked first."""
 MOVED = 0.3
-"""Of an axis's range of 2. A wheel of 900° covers this in 135°."""
+"""How far an axis must move, out of its range of 2. A 900° wheel covers this in 135°."""
 STILL, STILL_TICKS = 0.03, 20
 
 
@@ -80,6 +80,6 @@ def _is_button(control: str) -> bool:
 
 
 def _furthest(readings: Readings, reference: Readings) -> tuple[str, float]:
-    """The control that has moved most from the reference, and by how much. Axes win ties."""
+    """Return the control that has moved most from the reference, and by how much."""
     distances = ((name, abs(each - reference[name])) for name, each in readings.items())
     return max(distances, key=lambda pair: pair[1], default=("", 0.0))

@@ -4,8 +4,8 @@ from typing import Protocol
 
 from p3o_datasets import DriverKind
 from p3o_recorder.link import Pilot
-from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.envs.scripted import ScriptedDriver
+from p3o_teleop.envs.target import TargetEnv
 from p3o_teleop.spec import Actions, Pixels
 
 
@@ -16,9 +16,9 @@ class Autopilot(Protocol):
         """Forget the last episode."""
 
     def see(self, observation: Pixels) -> None:
-        """Called with every frame, a tick before its action is needed."""
+        """Receive each frame, one tick before its action is needed."""
 
-    def act(self, env: VariantCarRacing) -> Actions: ...
+    def act(self, env: TargetEnv) -> Actions: ...
 
 
 class ScriptedAutopilot:
@@ -33,8 +33,9 @@ class ScriptedAutopilot:
     def see(self, observation: Pixels) -> None:
         """It steers from the car's true state."""
 
-    def act(self, env: VariantCarRacing) -> Actions:
-        return self._driver.act(env.course, env.pose)
+    def act(self, env: TargetEnv) -> Actions:
+        assert env.track and env.pose
+        return self._driver.act(env.track, env.pose)
 
 
 class AgentAutopilot:
@@ -49,5 +50,5 @@ class AgentAutopilot:
     def see(self, observation: Pixels) -> None:
         self.pilot.show(observation)
 
-    def act(self, env: VariantCarRacing) -> Actions:
+    def act(self, env: TargetEnv) -> Actions:
         return self.pilot.action()

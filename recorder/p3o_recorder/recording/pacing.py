@@ -48,7 +48,7 @@ class Pacer:
     def skip_picture(self) -> bool:
         """Whether to leave this tick undrawn, because the next is due already.
 
-        Never twice in a row: on a machine that can't keep up, nobody should drive blind.
+        It never skips twice in a row, so that a slow machine still shows the road.
         """
         behind = self._deadline is not None and time.perf_counter() > self._deadline
         self._skipped = behind and not self._skipped
@@ -70,7 +70,7 @@ elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
 
 
 class StopSignal:
-    """A context manager. A second signal acts as it usually would, in case the first hangs."""
+    """Turns Ctrl-C and SIGTERM into `requested`. A second signal has its usual effect."""
 
     requested = False
 

@@ -2,8 +2,7 @@
 
 import random
 import time
-from contextlib import ExitStack, closing
-from typing import Protocol, TypeVar
+from contextlib import ExitStack
 
 from p3o_datasets import Writer, create_store
 from p3o_recorder.link import Link
@@ -11,22 +10,14 @@ from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.autopilots import ScriptedAutopilot
 from p3o_recorder.recording.pacing import PERIOD, Pacer, StopSignal
 from p3o_recorder.recording.session import Phase, Session
-from p3o_teleop.envs.box2d import VariantCarRacing
+from p3o_teleop.envs.target import Target
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.spec import DRIVING_SEEDS, Actions
 from p3o_teleop.utils import console
-from p3o_teleop.variants import Variant
 
 AWAY = (State.GONE, State.BUSY)
 GIVEN_UP = (*AWAY, State.FAILED, State.REFUSED)
-
-
-class Closable(Protocol):
-    def close(self) -> None: ...
-
-
-Resource = TypeVar("Resource", bound=Closable)
 
 
 def first_track(seed: int | None) -> int:
@@ -37,71 +28,70 @@ def first_track(seed: int | None) -> int:
 
 
 class Recorder(ExitStack):
-    """Leaving its `with` block keeps the lap in progress, and waits until the disk has it."""
+    """Leaving its `with` block keeps the current episode, and waits until it is on disk."""
 
-    def __init__(self, options: DriveOptions, variant: Variant, link: Link | None) -> None:
+    def __init__(self, options: DriveOptions, target: Target, link: Link | None) -> None:
         super().__init__()
         self.options, self.link = options, link
         self._laps = options.laps or (1 if options.headless else None)
-        env, store = VariantCarRacing(variant), create_store(options.store)
+        store = create_store(options.store)
         self._writer = Writer(store)
-        self.session = Session(env, self._writer, first_track(options.seed), options.name)
+        self.session = Session(target, self._writer, first_track(options.seed), options.name)
         if options.driver == "scripted":
             self.session.set_autopilot(ScriptedAutopilot(analog=options.analog))
             self.session.start(countdown=False)
         if link:
             plan = Plan(options.method, seconds=options.seconds, only=options.only)
-            link.teach(store.path, variant, plan)
+            link.teach(store.path, target.variant, plan)
         self._announced = 0
         self.enter_context(self._writer)
         self.callback(self.session.end, "interrupted")
 
-    def closing(self, resource: Resource) -> Resource:
-        return self.enter_context(closing(resource))
-
     def tick(self, person: Actions | None) -> None:
         session = self.session
         session.tick(person)
-        if session.phase is Phase.READY and session.driver == "scripted" and not self.driven:
+        if session.phase is Phase.READY and session.driver == "scripted" and not self.laps_done:
             session.start(countdown=False)
         self._announce()
 
     def run_headless(self, pacer: Pacer, stop: StopSignal) -> None:
-        """Drive the laps with no window. A disk that refuses ends them, as no one can mend it."""
+        """Drive with no window. A write error ends the recording, as nobody is there to fix it."""
         with console.progress_bar() as bar:
             task = bar.add_task("Driving", total=self._laps)
-            while not (self.driven or stop.requested or self._writer.error):
+            while not (self.laps_done or stop.requested or self._writer.error):
                 pacer.wait()
                 self.tick(None)
-                bar.update(task, completed=len(self.session.kept) + self.session.progress.share)
+                bar.update(task, completed=len(self.session.kept) + self.session.share)
 
     def await_trainer(self, stop: StopSignal) -> None:
-        """With no window to show it, a trainer's trouble is told here."""
+        """Wait for the trainer, and report its failure on the terminal."""
         with console.progress_bar(show=bool(self.options.seconds)) as bar:
             task = bar.add_task("Training", total=self.options.seconds)
-            while self.link and self.driven and not (self.over or stop.requested):
+            while self.link and self.laps_done and not (self.finished or stop.requested):
                 time.sleep(PERIOD)
                 self._announce()
                 bar.update(task, completed=self.link.curve[-1].seconds if self.link.curve else 0)
         status = self.link.status if self.link else None
         if status and status.state in AWAY and not self.options.seconds:
-            console.say(f"Trainer {status.state}: {status.detail}. The laps will go next time.")
+            console.say(
+                f"Trainer {status.state}: {status.detail}. The episodes will be sent next time."
+            )
         else:
             self.require_trainer()
 
     def require_trainer(self) -> None:
         if self.link and (status := self.link.status).state in GIVEN_UP:
             kind = BadInputError if status.state is State.REFUSED else P3OError
-            raise kind(f"trainer {status.state}: {status.detail} (the laps are in the store)")
+            raise kind(f"trainer {status.state}: {status.detail} (the episodes are in the store)")
 
     @property
-    def driven(self) -> bool:
+    def laps_done(self) -> bool:
         """Whether the laps that were asked for are done."""
         return self._laps is not None and len(self.session.kept) >= self._laps
 
     @property
     def delivered(self) -> bool:
-        """Whether the trainer has every lap, or no longer can."""
+        """Whether the trainer has received every episode, or no longer can."""
         if self.link is None or self.link.status.state in GIVEN_UP or self._writer.error:
             return True
         saved = not self._writer.saving and self._announced == len(self._writer.saved)
@@ -109,13 +99,13 @@ class Recorder(ExitStack):
 
     @property
     def trained(self) -> bool:
-        """Whether the trainer is done with every lap, for better or worse."""
+        """Whether the trainer has finished or failed."""
         states = (State.FINISHED, State.WAITING, *GIVEN_UP)
         return self.delivered and (self.link is None or self.link.status.state in states)
 
     @property
-    def over(self) -> bool:
-        return self.driven and (self.trained if self.options.seconds else self.delivered)
+    def finished(self) -> bool:
+        return self.laps_done and (self.trained if self.options.seconds else self.delivered)
 
     def _announce(self) -> None:
         if self.link and self._announced != len(self._writer.saved):

@@ -1,19 +1,19 @@
-"""Lap after lap into a store: who drives, when it records, and what is kept. It draws nothing."""
+"""Records one episode after another, and decides who drives and which episodes are kept."""
 
 from enum import Enum, auto
 from typing import NamedTuple
 
 from p3o_datasets import FRAME_LIMIT, DriverKind, Ending, Setup, Writer
 from p3o_recorder.recording.autopilots import Autopilot
-from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.envs.laps import Progress
+from p3o_teleop.envs.target import Target
 from p3o_teleop.spec import FPS, Actions, as_actions
 
-TICKS_A_COUNT = 30
+TICKS_PER_COUNT = 30
 HAND_BACK_FRAMES = 10
-"""The person keeps the wheel for this long after letting go, which bridges a run of taps."""
+"""The person stays in control for this long after letting go, which bridges a series of taps."""
 ENOUGH_FRAMES = 20 * FPS
-"""So much driving is enough to train on."""
+"""This much driving is enough to train on."""
 COAST = as_actions([0, 0, 0])
 
 
@@ -25,7 +25,7 @@ class Phase(Enum):
 
 
 class EpisodeSummary(NamedTuple):
-    """What the window says of a finished episode."""
+    """What the window shows about a finished episode."""
 
     id: str
     seed: int
@@ -34,7 +34,7 @@ class EpisodeSummary(NamedTuple):
     ending: Ending
     missed_tiles: int
     corrected_frames: int
-    """Those that the person drove in an autopilot's place."""
+    """The number of frames in which the person took over from an autopilot."""
 
 
 class Session:
@@ -43,20 +43,21 @@ class Session:
     phase: Phase
     seed: int
     frames: int
-    """Recorded so far in the lap in progress."""
+    """The number of frames recorded in the current episode."""
     driver: DriverKind
     """Who chose the latest action."""
 
     def __init__(
-        self, env: VariantCarRacing, writer: Writer, first_seed: int, driver_name: str = ""
+        self, target: Target, writer: Writer, first_seed: int, driver_name: str = ""
     ) -> None:
-        self.env, self.writer, self._driver_name = env, writer, driver_name
+        self.variant, self.env = target.variant, target.make_env()
+        self.writer, self.driver_name = writer, driver_name
         self._fresh_seed = first_seed
         self.autopilot: Autopilot | None = None
         self.kept: list[EpisodeSummary] = []
         self.discarded: list[EpisodeSummary] = []
         self.last: EpisodeSummary | None = None
-        """The latest episode to end, wherever it is now."""
+        """The latest episode to end, whether it was kept or discarded."""
         self._load(None)
 
     def set_autopilot(self, autopilot: Autopilot | None) -> None:
@@ -66,12 +67,12 @@ class Session:
         self.driver = autopilot.kind if autopilot else "human"
         if autopilot:
             autopilot.begin(self.seed)
-            autopilot.see(self.observation)
+            autopilot.see(self.env.observe())
 
     def start(self, *, countdown: bool = True) -> None:
-        """Begin the lap, or carry on with a paused one."""
+        """Start the episode, or resume a paused one."""
         if self.phase in (Phase.READY, Phase.PAUSED):
-            self._ticks_left = TICKS_A_COUNT * (2 if self.frames else 3)
+            self._ticks_left = TICKS_PER_COUNT * (2 if self.frames else 3)
             self.phase = Phase.COUNTDOWN if countdown else Phase.RECORDING
 
     def pause(self) -> None:
@@ -90,7 +91,7 @@ class Session:
                 self.end(ending)
 
     def end(self, ending: Ending, next_seed: int | None = None) -> None:
-        """End the lap in progress, if any, and line up on `next_seed` or on a fresh track."""
+        """End the current episode, if any, and load the track `next_seed` or a new one."""
         if self.frames:
             if not self._taught_frames:
                 ending = "discarded"  # The agent drove alone, so there is nothing to learn.
@@ -109,7 +110,7 @@ class Session:
         self._load(next_seed)
 
     def discard(self) -> None:
-        """Put the lap in progress in the bin or, between laps, the last one that was kept."""
+        """Discard the current episode or, between episodes, the last one that was kept."""
         if self.frames:
             self.end("discarded")
         elif self.kept:
@@ -120,26 +121,33 @@ class Session:
             self._move(self.discarded, self.kept)
 
     def retry(self) -> None:
-        """Bin the lap in progress and start its track again; between laps, the last lap's track."""
+        """Discard the current episode and reload its track, or else load the last one's track."""
         self.end("discarded", self.last.seed if self.last and not self.frames else self.seed)
 
     @property
     def count(self) -> int:
         """The number that the countdown has reached."""
-        return -(-self._ticks_left // TICKS_A_COUNT)
+        return -(-self._ticks_left // TICKS_PER_COUNT)
+
+    @property
+    def share(self) -> float:
+        """How much of the lap is done, from 0 to 1. It is 0 if the track is unknown."""
+        return self.progress.share if self.progress else 0.0
 
     @property
     def missed_tiles(self) -> list[int]:
-        """Those behind the car that it never touched."""
-        behind = self.env.visited[: max(self.progress.travelled - 1, 0)]
+        """The tiles behind the car that it never touched."""
+        if self.progress is None or (visited := self.env.visited) is None:
+            return []
+        behind = visited[: max(self.progress.travelled - 1, 0)]
         return (~behind).nonzero()[0].tolist()
 
     def _load(self, seed: int | None) -> None:
         if seed is None:
             seed, self._fresh_seed = self._fresh_seed, self._fresh_seed + 1
         self.seed = seed
-        self.observation, _ = self.env.reset(seed=seed)
-        self.progress = Progress(self.env.course)
+        self.env.reset(seed)
+        self.progress = Progress(track) if (track := self.env.track) else None
         self.phase = Phase.READY
         self.action = COAST
         self.frames = self._taught_frames = self._corrected_frames = 0
@@ -159,26 +167,27 @@ class Session:
         env = self.env
         if not self.frames:
             setup = Setup(
-                variant=env.variant,
+                variant=self.variant,
                 seed=self.seed,
                 look_seed=env.look_seed,
                 driver=self.autopilot.kind if self.autopilot else "human",
-                driver_name=self._driver_name,
+                driver_name=self.driver_name,
             )
-            self.writer.begin(setup, self.observation, env.pose)
-        self.observation, reward, terminated, _, info = env.step(self.action)
+            self.writer.begin(setup, self.env.observe(), env.pose)
+        step = env.advance(self.action)
         if self.autopilot:
-            self.autopilot.see(self.observation)
+            self.autopilot.see(self.env.observe())
         pose = env.pose
-        self.writer.append(self.action, reward, self.observation, pose, self.driver)
+        self.writer.append(self.action, step.reward, self.env.observe(), pose, self.driver)
         self.frames += 1
-        self.score += reward
-        self.progress.update(pose)
-        if terminated:
-            return "lap" if info["lap_finished"] else "left-field"
-        if self.progress.finished:
+        self.score += step.reward
+        if self.progress and pose:
+            self.progress.update(pose)
+        if step.left_field:
+            return "left-field"
+        if step.terminated or (self.progress and self.progress.finished):
             return "lap"
-        return "time-limit" if self.frames == FRAME_LIMIT else None
+        return "time-limit" if step.truncated or self.frames == FRAME_LIMIT else None
 
     def _move(self, source: list[EpisodeSummary], target: list[EpisodeSummary]) -> None:
         self.last = source.pop()

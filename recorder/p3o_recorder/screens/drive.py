@@ -1,11 +1,13 @@
-"""The screen of `p3o drive`: what each key does to the session, in each of its three views."""
+"""The keys of the Drive, Watch and Correct views."""
 
+from contextlib import closing
 from enum import Enum
 from functools import partial
 
 from p3o_recorder.controls.devices import Controls
-from p3o_recorder.controls.keyboard import DIRECTIONS, Intent
+from p3o_recorder.controls.keyboard import DIRECTIONS, LOST_CONTROL, UNDO
 from p3o_recorder.link import Link, Pilot
+from p3o_recorder.notices import Notice
 from p3o_recorder.recording.autopilots import AgentAutopilot
 from p3o_recorder.recording.recorder import Recorder
 from p3o_recorder.recording.session import Phase
@@ -13,7 +15,7 @@ from p3o_recorder.screens import drive_view, watch
 from p3o_recorder.screens.watch import TrainerControls
 from p3o_recorder.ui import layout
 from p3o_recorder.ui.app import KeyBinding, Screen
-from p3o_recorder.ui.canvas import Canvas, Point
+from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.scene import GifRecorder, Shot, shots_of
 from p3o_teleop.spec import FPS, ZOOM_IN_FRAMES
 
@@ -38,114 +40,111 @@ class DriveScreen(Screen):
         self._agent: AgentAutopilot | None = None
         self._settle = 0
         self._tried: set[int] = set()
-        self.view = View.DRIVE
+        self.view, self.title = View.DRIVE, self._session.variant.name
 
     @property
     def recording(self) -> bool:
         return self._session.phase is Phase.RECORDING
 
-    def bindings(self) -> dict[Intent, KeyBinding]:
+    def bindings(self) -> list[KeyBinding]:
         watching = self.view is View.WATCH
-        bindings = self._watch_bindings() if watching else self._episode_bindings()
+        correct = [KeyBinding(key, "", partial(self.show, View.CORRECT)) for key in DIRECTIONS]
+        table = correct if watching else self._episode_bindings()
         if self._link:
-            following = list(View)[(list(View).index(self.view) + 1) % len(View)]
-            hint = {View.DRIVE: "drive", View.WATCH: "watch the agent"}.get(following)
-            bindings[Intent.NEXT_VIEW] = KeyBinding(
-                f"Go to the {following.value} view",
-                partial(self.show, following),
-                hint or "correct the agent",
+            view = list(View)[(list(View).index(self.view) + 1) % len(View)]
+            table.append(
+                KeyBinding(
+                    "Tab", f"Go to {view.value}", partial(self.show, view), view.value.lower()
+                )
             )
         if hard := self._hard_tracks():
-            bindings[Intent.HARD_TRACK] = KeyBinding(
-                "Start on a track where the agent does worst",
-                partial(self._start_hard_track, hard),
-                "" if self._session.frames else "hard track",
+            start = partial(self._start_hard_track, hard)
+            hint = "" if self._session.frames else "hard track"
+            table.append(
+                KeyBinding("H", "Start on a track where the agent does worst", start, hint)
             )
         if self._trainer:
-            bindings |= self._trainer.bindings(hinted=watching)
-        return bindings | self._gifs.bindings(self._session.env.variant, "save a GIF" * watching)
+            table += self._trainer.bindings(hinted=watching)
+        return table + self._gifs.bindings(self._session.variant, "save a GIF" * watching)
 
     def show(self, view: View) -> None:
         self.interrupt()
         self.view = view
         if view is View.CORRECT and self._link and not self._agent:
-            self._agent = AgentAutopilot(self._recorder.closing(Pilot(self._link)))
+            self._agent = AgentAutopilot(self._recorder.enter_context(closing(Pilot(self._link))))
         self._session.set_autopilot(self._agent if view is View.CORRECT else self._scripted)
-
-    def click(self, point: Point) -> None:
-        for index, view in enumerate(View):
-            if self._link and layout.tab(index).collidepoint(point):
-                self.show(view)
 
     def interrupt(self) -> None:
         self._session.pause()
 
     def tick(self) -> None:
         session = self._session
-        self._recorder.tick(self._controls.action(session.env.pose.speed))
+        pose = session.env.pose
+        self._recorder.tick(self._controls.action(pose.speed if pose else 0))
         self._settle = SETTLE_TICKS if session.frames else max(self._settle - 1, 0)
         if self.view is not View.WATCH:
-            self._gifs.buffer.add(self._shot())
+            if shot := self._shot():
+                self._gifs.buffer.add(shot)
         elif self._link and (preview := self._link.preview):
             self._gifs.buffer.add(*shots_of(preview))
-        self.done = self._recorder.over
+        self.done = self._recorder.finished
+
+    def banner(self, notice: Notice | None) -> Notice:
+        session, link = self._session, self._link
+        if urgent := drive_view.disk_trouble(session) or notice:
+            return urgent
+        if link and self.view is View.WATCH:
+            return self.commentary(link)
+        return drive_view.advice(session, link, self._controls)
 
     def draw(self, canvas: Canvas) -> None:
         session, link = self._session, self._link
-        layout.draw_header(canvas, session.env.variant.name)
         if link:
             layout.draw_tabs(canvas, [view.value for view in View], self.view.value)
+            canvas.buttons += [(layout.tab(i), partial(self.show, v)) for i, v in enumerate(View)]
             layout.draw_trainer_state(canvas, link.status)
         if link and self.view is View.WATCH:
             watch.draw_comparison(canvas, link)
-            advice = self.commentary(link)
         else:
             drive_view.draw_driving(canvas, session, self._shot(), link)
             if card := drive_view.card(session, link, self._controls):
-                drive_view.draw_card(canvas, card)
-            advice = drive_view.advice(session, link, self._controls)
-        line = drive_view.disk_trouble(session) or layout.notice_line(self._notices) or advice
-        layout.draw_banner(canvas, line)
+                drive_view.draw_card(canvas, card, self._controls)
 
-    def commentary(self, link: Link) -> layout.Banner:
+    def commentary(self, link: Link) -> Notice:
         return watch.commentary(link)
 
-    def _shot(self) -> Shot:
+    def _shot(self) -> Shot | None:
         env = self._session.env
         # The first frame is too far out to show the car, or what the variant looks like.
         frame = ZOOM_IN_FRAMES if self._session.phase is Phase.READY else env.frame
-        return Shot(self._session.seed, env.look_seed, frame, env.pose)
+        return Shot(env.seed, env.look_seed, frame, env.pose) if env.pose and env.track else None
 
-    def _watch_bindings(self) -> dict[Intent, KeyBinding]:
-        return dict.fromkeys(DIRECTIONS, KeyBinding("", partial(self.show, View.CORRECT)))
-
-    def _episode_bindings(self) -> dict[Intent, KeyBinding]:
+    def _episode_bindings(self) -> list[KeyBinding]:
         session = self._session
-        begun, bindings = bool(session.frames), {}
+        begun, table = bool(session.frames), []
         if session.phase in (Phase.RECORDING, Phase.COUNTDOWN):
-            bindings[Intent.PAUSE] = KeyBinding("Pause", session.pause, "pause")
-            bindings[Intent.BACK] = KeyBinding("", session.pause)
+            table.append(KeyBinding("Space", "Pause", session.pause, "pause"))
+            table.append(KeyBinding("Esc", "", session.pause))
             if session.driver != "scripted":
-                bindings[Intent.LOST_CONTROL] = KeyBinding("", session.pause)
+                table.append(KeyBinding(LOST_CONTROL, "", session.pause))
         else:
             if begun or not self._settle:
-                bindings = dict.fromkeys(DIRECTIONS, KeyBinding("", self._start))
-            bindings[Intent.PAUSE] = KeyBinding("Carry on" * begun, self._start, "carry on" * begun)
-            bindings[Intent.CONFIRM] = KeyBinding("Start the lap", self._start, "start")
+                table += [KeyBinding(key, "", self._start) for key in DIRECTIONS]
+            table.append(KeyBinding("Space", "Resume" * begun, self._start, "resume" * begun))
+            table.append(KeyBinding("Enter", "Start the episode", self._start, "start"))
         if begun:
             keep = partial(session.end, "kept")
-            bindings[Intent.CONFIRM] = KeyBinding("End the lap here and keep it", keep, "keep")
+            table.append(KeyBinding("Enter", "End the episode here and keep it", keep, "keep"))
         if begun or session.kept:
-            which = "this lap" if begun else "the last lap"
-            bindings[Intent.DISCARD] = KeyBinding(f"Discard {which}", session.discard, "discard")
+            text = f"Discard {'this' if begun else 'the last'} episode"
+            table.append(KeyBinding("Backspace", text, session.discard, "discard"))
         if session.discarded:
-            bindings[Intent.UNDO] = KeyBinding("Undo the last discard", self._undo, "undo discard")
+            table.append(KeyBinding(UNDO, "Undo the last discard", self._undo, "undo"))
         if begun or session.last:
-            purpose = "Discard this lap and retry its track" if begun else "Retry the last track"
-            bindings[Intent.RETRY] = KeyBinding(purpose, self._retry, "retry")
-        purpose = "Keep this lap and go to the next track" if begun else "Go to the next track"
-        bindings[Intent.NEXT_TRACK] = KeyBinding(purpose, self._next_track, "next track")
-        return bindings
+            text = "Discard this episode and retry its track" if begun else "Retry the last track"
+            table.append(KeyBinding("R", text, self._retry, "retry"))
+        text = "Keep this episode and go to the next track" if begun else "Go to the next track"
+        return [*table, KeyBinding("N", text, self._next_track, "next track")]
 
     def _start(self) -> None:
         autopilot = self._session.autopilot

@@ -5,14 +5,15 @@ from typing import NamedTuple
 from pygame import FRect
 
 from p3o_recorder.controls.devices import Controls
-from p3o_recorder.controls.keyboard import Intent
+from p3o_recorder.controls.keyboard import UNDO
 from p3o_recorder.link import Link
+from p3o_recorder.notices import Notice
 from p3o_recorder.recording.autopilots import AgentAutopilot
 from p3o_recorder.recording.session import ENOUGH_FRAMES, EpisodeSummary, Phase, Session
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import draw_curve
-from p3o_recorder.ui.layout import BODY, Banner, success, trouble_line, warning
+from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import Shot, draw_placeholder, draw_shot, draw_sight, shots_of
 from p3o_recorder.ui.theme import GAP
 from p3o_teleop.utils.console import count
@@ -41,15 +42,18 @@ class Card(NamedTuple):
 
     title: str
     text: str
-    hints: list[tuple[str, str]]
+    hints: dict[str, str]
 
 
-def draw_driving(canvas: Canvas, session: Session, shot: Shot, link: Link | None) -> None:
-    draw_shot(canvas, SCENE, session.env.variant, shot)
+def draw_driving(canvas: Canvas, session: Session, shot: Shot | None, link: Link | None) -> None:
+    if shot:
+        draw_shot(canvas, SCENE, session.variant, shot)
+    else:
+        canvas.image(session.env.observe(), SCENE)
     _draw_state(canvas, session)
     _draw_map(canvas, session)
     name, colour = _DRIVERS[session.driver]
-    speed = f"speed {shot.pose.speed:.0f}" * (session.driver == "human")
+    speed = f"speed {shot.pose.speed:.0f}" if shot and session.driver == "human" else ""
     widgets.input_bars(canvas, widgets.panel(canvas, _INPUT, name, speed), session.action, colour)
     if link:
         _draw_agent(canvas, session, link)
@@ -61,13 +65,14 @@ def draw_driving(canvas: Canvas, session: Session, shot: Shot, link: Link | None
         canvas.text(str(session.count), centre, 64, bold=True, anchor="center")
 
 
-def draw_card(canvas: Canvas, card: Card) -> None:
+def draw_card(canvas: Canvas, card: Card, controls: Controls) -> None:
     box = FRect(SCENE.x + 70, SCENE.y + 50, SCENE.w - 140, 200)
     canvas.box(box, theme.BACKGROUND, 14)
     inside = box.inflate(-56, -48)
     canvas.text(card.title, (inside.x, inside.y + 16), theme.TITLE, bold=True, width=inside.w)
     canvas.paragraph(card.text, FRect(inside.x, inside.y + 46, inside.w, 72), 16)
-    widgets.key_hints(canvas, card.hints, (inside.x, inside.bottom - 11))
+    hints = [(key, controls.label(key), hint) for key, hint in card.hints.items()]
+    widgets.key_hints(canvas, hints, (inside.x, inside.bottom - 11))
 
 
 def _draw_state(canvas: Canvas, session: Session) -> None:
@@ -77,7 +82,7 @@ def _draw_state(canvas: Canvas, session: Session) -> None:
     canvas.box(sign, _RECORDING_RED if session.phase is Phase.RECORDING else theme.RAISED, 6)
     canvas.text(_SIGNS[session.phase], sign.center, bold=True, anchor="center")
     canvas.text(widgets.clock(session.frames), (inside.x, inside.y + 62), theme.TITLE, bold=True)
-    share, y = session.progress.share, inside.y + 94
+    share, y = session.share, inside.y + 94
     canvas.text(f"{share:.0%}", (inside.right, y), theme.SMALL, theme.MUTED, anchor="midright")
     widgets.bar(canvas, FRect(inside.x, y - 4, inside.w - 42, 8), share, theme.GOOD)
     rows = {"Score, Gymnasium": round(session.score), "Laps kept": len(session.kept)}
@@ -88,14 +93,17 @@ def _draw_state(canvas: Canvas, session: Session) -> None:
 
 
 def _draw_map(canvas: Canvas, session: Session) -> None:
-    track, missed = session.env.course, session.missed_tiles
+    progress, pose, missed = session.progress, session.env.pose, session.missed_tiles
+    if not (progress and pose):
+        return
+    track = progress.track
     note = f"× {len(missed)} missed" if missed else str(session.seed)
     minimap = widgets.Minimap(canvas, widgets.panel(canvas, _MAP, "Track", note), track)
     minimap.road()
-    minimap.path(track.centres[: max(session.progress.travelled, 0)], theme.GOOD, 4)
+    minimap.path(track.centres[: max(progress.travelled, 0)], theme.GOOD, 4)
     # Crosses closer than this would merge into a smear.
     minimap.crosses(track.centres[missed[:: 1 + len(missed) // 20]], theme.BAD)
-    minimap.car(session.env.pose, theme.TEXT)
+    minimap.car(pose, theme.TEXT)
 
 
 def _draw_agent(canvas: Canvas, session: Session, link: Link) -> None:
@@ -103,7 +111,7 @@ def _draw_agent(canvas: Canvas, session: Session, link: Link) -> None:
     top = FRect(_SIDE.topleft, (_SIDE.w, 352 if at_the_wheel else 270))
     preview = link.preview
     if at_the_wheel:
-        draw_sight(canvas, top, session.observation, at_the_wheel.pilot.sight)
+        draw_sight(canvas, top, session.env.observe(), at_the_wheel.pilot.sight)
     else:
         note = f"{preview.agent.score:.0f}, fast engine" if preview else ""
         inside = widgets.panel(canvas, top, "The agent, live", note)
@@ -133,51 +141,53 @@ _ENDINGS = {
 }
 
 
-def disk_trouble(session: Session) -> Banner | None:
+def disk_trouble(session: Session) -> Notice | None:
     error = session.writer.error
-    return warning(f"Not saved yet, {error}. Mend that before you quit.") if error else None
+    return (
+        Notice(f"Not saved yet, {error}. Mend that before you quit.", "warning") if error else None
+    )
 
 
-def advice(session: Session, link: Link | None, controls: Controls) -> Banner:
+def advice(session: Session, link: Link | None, controls: Controls) -> Notice:
     """One line on what matters most just now."""
-    recording, keep = session.phase is Phase.RECORDING, controls.label(Intent.CONFIRM)
-    if recording and session.driver == "human" and session.progress.wrong_way:
-        return warning("Wrong way: turn round.")
+    recording, keep = session.phase is Phase.RECORDING, controls.label("Enter")
+    if recording and session.driver == "human" and session.progress and session.progress.wrong_way:
+        return Notice("Wrong way: turn round.", "warning")
     if link and (trouble := trouble_line(link.status)):
         return trouble._replace(text=f"Recording goes on. {trouble.text}")
     if isinstance(session.autopilot, AgentAutopilot) and (
         failure := session.autopilot.pilot.failure
     ):
-        return warning(f"The agent cannot drive: {failure}")
+        return Notice(f"The agent cannot drive: {failure}", "warning")
     if session.autopilot:
         who = "agent" if session.autopilot.kind == "agent" else "scripted driver"
         if recording and session.driver == "human":
-            return Banner(f"You have the wheel. Let go to hand it back to the {who}.")
-        return Banner(f"The {who} drives. Any driving control takes the wheel at once.")
-    if recording and session.progress.off_road:
-        return Banner("Off the road: the map shows the way back. Missed tiles don't spoil the lap.")
+            return Notice(f"You have the wheel. Let go to hand it back to the {who}.")
+        return Notice(f"The {who} drives. Any driving control takes the wheel at once.")
+    if recording and session.progress and session.progress.off_road:
+        return Notice("Off the road: the map shows the way back. Missed tiles don't spoil the lap.")
     if session.frames >= ENOUGH_FRAMES:
-        return success(f"That is enough to train on. Finish the lap, or keep it now with {keep}.")
+        return Notice(
+            f"That is enough to train on. Finish the lap, or keep it now with {keep}.", "success"
+        )
     if link and session.kept and not session.frames:
-        return Banner("More laps join the training as it runs. It never loses its best result.")
+        return Notice("More laps join the training as it runs. It never loses its best result.")
     if controls.using_pad:
-        return Banner("Follow the road. Steer gently, and brake before a sharp bend.")
-    return Banner(
+        return Notice("Follow the road. Steer gently, and brake before a sharp bend.")
+    return Notice(
         "Follow the road: hold ↑ for gas, tap ← and → to steer, ↓ brakes. WASD works too."
     )
 
 
 def card(session: Session, link: Link | None, controls: Controls) -> Card | None:
-    label = controls.label
     if session.phase is Phase.PAUSED:
-        hints = {Intent.PAUSE: "carry on", Intent.CONFIRM: "keep", Intent.DISCARD: "discard"}
+        hints = {"Space": "resume", "Enter": "keep", "Backspace": "discard"}
         text = "Nothing is recorded until you carry on, and you get a countdown first."
-        return Card("Paused", text, [(label(intent), each) for intent, each in hints.items()])
+        return Card("Paused", text, hints)
     if session.phase is not Phase.READY or session.driver == "scripted":
         return None
-    start = "Gas" if controls.using_pad else "↑"
     if isinstance(session.autopilot, AgentAutopilot):
-        return _correcting_card(session, session.autopilot, label(Intent.CONFIRM))
+        return _correcting_card(session, session.autopilot)
     if session.last is None:
         text = "Each frame goes into the store. A missed tile doesn't spoil the lap."
         if link and link.status.episodes:
@@ -189,20 +199,20 @@ def card(session: Session, link: Link | None, controls: Controls) -> Card | None
                 "Show the agent the way, and it will learn as you watch. "
                 "You needn't be fast or tidy: 20 seconds are enough."
             )
-        return Card("Drive one lap", text, [(start, "start the countdown")])
+        return Card("Drive one lap", text, {"Up": "start the countdown"})
     if session.last in session.discarded:
         text = f"{_summary(session.last)} It is in the store's bin, and nothing learns from it."
-        return Card("Lap discarded", text, [(label(Intent.UNDO), "undo"), (start, "drive again")])
+        return Card("Lap discarded", text, {UNDO: "undo", "Up": "drive again"})
     title, text = _ENDINGS.get(session.last.ending, "Lap kept"), _summary(session.last)
-    watch = [(label(Intent.NEXT_VIEW), "watch it learn")] if link else []
+    watch = {"Tab": "watch it learn"} if link else {}
     text += " It is in the store, and the agent learns from it." if link else " It is in the store."
-    return Card(title, text, [*watch, (start, "drive another lap")])
+    return Card(title, text, watch | {"Up": "drive another lap"})
 
 
-def _correcting_card(session: Session, agent: AgentAutopilot, start: str) -> Card:
+def _correcting_card(session: Session, agent: AgentAutopilot) -> Card:
     if not agent.pilot.ready:
-        return Card("Fetching the agent…", agent.pilot.failure or "This takes a few seconds.", [])
-    hints, last = [(start, "let the agent drive")], session.last
+        return Card("Fetching the agent…", agent.pilot.failure or "This takes a few seconds.", {})
+    hints, last = {"Enter": "let the agent drive"}, session.last
     if last and last.corrected_frames and last in session.kept:
         text = f"You drove {last.corrected_frames} of its frames, and the agent learns from those."
         return Card("Corrections kept", f"{_summary(last)} {text}", hints)

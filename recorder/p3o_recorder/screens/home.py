@@ -5,11 +5,11 @@ from functools import lru_cache, partial
 
 from pygame import FRect
 
-from p3o_recorder.controls.keyboard import Intent
-from p3o_recorder.notices import Notices
-from p3o_recorder.ui import layout, theme
+from p3o_recorder.controls.keyboard import DIRECTIONS
+from p3o_recorder.notices import Notice
+from p3o_recorder.ui import theme
 from p3o_recorder.ui.app import KeyBinding, Screen
-from p3o_recorder.ui.canvas import Canvas, Point
+from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.layout import BODY
 from p3o_recorder.ui.theme import GAP
 from p3o_teleop.sim.scene import sample_frame
@@ -63,8 +63,9 @@ def draw_gallery(canvas: Canvas, variants: Sequence[Variant], selected: int) -> 
 
 
 class HomeScreen(Screen):
-    def __init__(self, notices: Notices, preselected: str) -> None:
-        self._notices = notices
+    title = "Choose a variant"
+
+    def __init__(self, preselected: str) -> None:
         self._variants = list(BUILT_IN.values())
         self._index = list(BUILT_IN).index(preselected)
 
@@ -72,37 +73,25 @@ class HomeScreen(Screen):
     def choice(self) -> Variant:
         return self._variants[self._index]
 
-    def bindings(self) -> dict[Intent, KeyBinding]:
-        steps = {
-            Intent.LEFT: -1,
-            Intent.RIGHT: 1,
-            Intent.UP: -COLUMNS,
-            Intent.DOWN: COLUMNS,
-        }
-        bindings = {
-            intent: KeyBinding("", partial(self._move, step)) for intent, step in steps.items()
-        }
-        purpose = f"Drive in {self.choice.name}"
-        return bindings | {Intent.CONFIRM: KeyBinding(purpose, self._choose, purpose.lower())}
+    def bindings(self) -> list[KeyBinding]:
+        steps = zip(DIRECTIONS, (-1, 1, -COLUMNS, COLUMNS), strict=True)
+        moves = [KeyBinding(key, "", partial(self._move, step)) for key, step in steps]
+        drive = f"Drive in {self.choice.name}"
+        return [
+            *moves,
+            KeyBinding("Enter", drive, partial(self._choose, self._index), drive.lower()),
+        ]
 
-    def click(self, point: Point) -> None:
-        for index in range(len(self._variants)):
-            if card(index).collidepoint(point):
-                self._index = index
-                self._choose()
+    def banner(self, notice: Notice | None) -> Notice:
+        return notice or Notice("The agent learned to drive in env0. Choose a variant to teach it.")
 
     def draw(self, canvas: Canvas) -> None:
-        layout.draw_header(canvas, "Choose a variant")
-        advice = layout.Banner(
-            "The agent learned to drive in env0, and another look can throw it. "
-            "Choose one with the arrows, and teach it there."
-        )
-        layout.draw_banner(canvas, layout.notice_line(self._notices) or advice)
         draw_gallery(canvas, self._variants, self._index)
+        canvas.buttons += [(card(i), partial(self._choose, i)) for i in range(len(self._variants))]
 
     def _move(self, step: int) -> None:
         if 0 <= self._index + step < len(self._variants):
             self._index += step
 
-    def _choose(self) -> None:
-        self.done = True
+    def _choose(self, index: int) -> None:
+        self._index, self.done = index, True

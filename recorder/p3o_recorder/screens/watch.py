@@ -5,14 +5,13 @@ from itertools import pairwise
 
 from pygame import FRect
 
-from p3o_recorder.controls.keyboard import Intent
 from p3o_recorder.link import Link
-from p3o_recorder.notices import Notices
+from p3o_recorder.notices import Notice, Notices
 from p3o_recorder.ui import layout, theme, widgets
 from p3o_recorder.ui.app import KeyBinding, Screen
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import draw_curve
-from p3o_recorder.ui.layout import BODY, Banner, success, trouble_line
+from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import (
     GifRecorder,
     draw_placeholder,
@@ -37,18 +36,18 @@ _STAGES = {
 }
 
 
-def commentary(link: Link) -> Banner:
+def commentary(link: Link) -> Notice:
     status = link.status
     match status.state:
         case State.STARTING:
-            return Banner(status.detail or "The trainer is starting…")
+            return Notice(status.detail or "The trainer is starting…")
         case State.WAITING:
-            return Banner("The trainer waits for a lap. Until then the agent has learned nothing.")
+            return Notice("The trainer waits for a lap. Until then the agent has learned nothing.")
         case State.TRAINING:
-            return Banner(_STAGES.get(status.stage, "The agent is learning."))
+            return Notice(_STAGES.get(status.stage, "The agent is learning."))
         case State.PAUSED:
-            return Banner("Training is paused. The agent drives with what it has learned so far.")
-    return trouble_line(status) or success(f"Training has finished. The run is {status.run}")
+            return Notice("Training is paused. The agent drives with what it has learned so far.")
+    return trouble_line(status) or Notice(f"Training has finished: {status.run}", "success")
 
 
 def draw_comparison(canvas: Canvas, link: Link) -> None:
@@ -94,30 +93,20 @@ class TrainerControls:
         self._link, self._notices = link, notices
         self._restart_asked = -float("inf")
 
-    def bindings(self, *, hinted: bool) -> dict[Intent, KeyBinding]:
+    def bindings(self, *, hinted: bool) -> list[KeyBinding]:
         link, status = self._link, self._link.status
-        bindings = {}
+        table = []
         if status.state in (State.PAUSED, State.FAILED, State.GONE):
-            bindings[Intent.PAUSE_TRAINING] = KeyBinding(
-                "Resume training", link.resume, "resume training"
-            )
+            table.append(KeyBinding("T", "Resume training", link.resume, "resume training"))
         elif status.method:
-            bindings[Intent.PAUSE_TRAINING] = KeyBinding(
-                "Pause training", link.pause, "pause training"
-            )
+            table.append(KeyBinding("T", "Pause training", link.pause, "pause training"))
         if status.method:
-            bindings[Intent.RESTART_TRAINING] = KeyBinding(
-                "Restart training", self._restart, "restart"
-            )
             method = dict(pairwise(status.methods)).get(status.method, DEFAULT_METHOD)
-            bindings[Intent.NEXT_METHOD] = KeyBinding(
-                f"Switch the method to {method}",
-                lambda: self._switch(method),
-                f"switch to {method}",
-            )
-        return (
-            bindings if hinted else {key: each._replace(hint="") for key, each in bindings.items()}
-        )
+            table += [
+                KeyBinding("X", "Restart training", self._restart, "restart"),
+                KeyBinding("M", f"Switch to {method}", lambda: self._switch(method), "method"),
+            ]
+        return table if hinted else [each._replace(hint="") for each in table]
 
     def _restart(self) -> None:
         if time.monotonic() - self._restart_asked > CONFIRM_SECONDS:
@@ -138,17 +127,17 @@ class WatchScreen(Screen):
         self._link, self._notices = link, notices
         self._gifs = GifRecorder(notices)
 
-    def bindings(self) -> dict[Intent, KeyBinding]:
+    def bindings(self) -> list[KeyBinding]:
         return self._gifs.bindings(self._link.variant, "save a GIF")
 
     def tick(self) -> None:
+        self.title = self._link.variant.name if self._link.variant else ""
         if preview := self._link.preview:
             self._gifs.buffer.add(*shots_of(preview))
 
+    def banner(self, notice: Notice | None) -> Notice:
+        return notice or commentary(self._link)
+
     def draw(self, canvas: Canvas) -> None:
-        link = self._link
-        layout.draw_header(canvas, link.variant.name if link.variant else "")
-        layout.draw_trainer_state(canvas, link.status)
-        line = layout.notice_line(self._notices) or commentary(link)
-        layout.draw_banner(canvas, line)
-        draw_comparison(canvas, link)
+        layout.draw_trainer_state(canvas, self._link.status)
+        draw_comparison(canvas, self._link)

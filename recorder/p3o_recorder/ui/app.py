@@ -1,169 +1,284 @@
-"""The application loop, which shows one screen at a time."""
+"""The application loop. It shows one screen at a time, and routes the input to it."""
 
 import gc
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import pygame
+
 from p3o_recorder.controls.devices import Controls
-from p3o_recorder.controls.keyboard import DIRECTIONS, Intent
+from p3o_recorder.controls.keyboard import DIRECTIONS, HELP, KeyPress
 from p3o_recorder.controls.pad import Pad
 from p3o_recorder.controls.wizard import Wizard
+from p3o_recorder.notices import Notice
 from p3o_recorder.recording.pacing import Pacer, StopSignal
 from p3o_recorder.ui import dialogs, layout
 from p3o_recorder.ui.canvas import Canvas, Point
 from p3o_recorder.ui.window import Window
 
+IDLE_TICKS = 10
+"""A still screen is drawn only on input and this often, which leaves the cores to the trainer."""
+_REPEATING = (*DIRECTIONS, "PgUp", "PgDn")
+
 
 class KeyBinding(NamedTuple):
-    """Something that can be done just now."""
+    """One row of a screen's key table, from which the help menu and the footer are made."""
 
-    purpose: str
-    """What the menu says of it. If empty, the menu leaves it out."""
-    do: Callable[[], object]
+    key: str
+    description: str
+    """The text in the help menu. If it is empty, the menu leaves the key out."""
+    action: Callable[[], object]
     hint: str = ""
-    """A word or two for the row of key hints."""
+    """A word or two for the footer. If it is empty, the footer leaves the key out."""
+
+
+@dataclass
+class TextInput:
+    """A line of text that is being typed. With `live`, `finish` is called after every edit."""
+
+    prompt: str
+    finish: Callable[[str], object]
+    limit: int
+    text: str = ""
+    live: bool = False
+    composing: str = ""
+    """The text that an input method has yet to commit."""
+
+    def set(self, text: str) -> None:
+        self.text, self.composing = text[: self.limit], ""
+        if self.live:
+            self.finish(self.text)
 
 
 class Screen:
+    title = ""
     done = False
+    drives = True
+    """Whether the keys in the positions of WASD are arrows, and not letters."""
+    text_input: TextInput | None = None
 
     @property
     def recording(self) -> bool:
         return False
 
-    def bindings(self) -> dict[Intent, KeyBinding]:
-        return {}
+    @property
+    def animated(self) -> bool:
+        return True
 
-    def click(self, point: Point) -> None:
-        """The mouse was clicked here."""
+    def bindings(self) -> list[KeyBinding]:
+        """Return the keys that work now. Of two bindings for one key, the later is used."""
+        return []
 
-    def tick(self) -> None:
-        """Move on by a fiftieth of a second."""
-
-    def interrupt(self) -> None:
-        """The person is about to attend to something else."""
+    def banner(self, notice: Notice | None) -> Notice:
+        """Return the line to show above the screen, given the notice that is current."""
+        raise NotImplementedError
 
     def draw(self, canvas: Canvas) -> None:
         raise NotImplementedError
 
+    def mouse(self, event: pygame.Event, point: Point) -> None:
+        """Handle a mouse event that is not a click on one of the canvas's buttons."""
+
+    def tick(self) -> None:
+        """Advance by a fiftieth of a second."""
+
+    def interrupt(self) -> None:
+        """Pause, because a menu or another screen is about to cover this one."""
+
 
 class App:
+    screen: Screen
+
     def __init__(self, window: Window, controls: Controls, stop: StopSignal) -> None:
-        self._window, self.controls, self._stop = window, controls, stop
+        self.window, self.controls, self._stop = window, controls, stop
         self.pacer = Pacer()
+        self._canvas = window.canvas()
         self._menu_row: int | None = None
-        self._setting_up: tuple[Pad, Wizard] | None = None
+        self._wizard: tuple[Pad, Wizard] | None = None
+        self._opening_text = ""
+        self._idle_ticks = 0
+
+    def show(self, screen: Screen) -> None:
+        self.screen = screen
+        # While driving, an input method must not swallow a letter or offer accents for a held one.
+        (pygame.key.stop_text_input if screen.drives else pygame.key.start_text_input)()
+        pygame.key.set_repeat(0 if screen.drives else 300, 20)
 
     def run(self, screen: Screen) -> None:
         """Show the screen until it is done or the person quits."""
-        # A tick may wait neither for a full collection nor 5 ms for another thread's turn.
+        # A tick must not wait for a full collection, or 5 ms for another thread's turn.
         gc.freeze()
         sys.setswitchinterval(0.0005)
-        self.draw(screen)
-        while not (screen.done or self._stop.requested):
-            recording = screen.recording
+        self.show(screen)
+        self.draw()
+        while not (self.screen.done or self._stop.requested):
+            recording = self.screen.recording
             self.pacer.wait(count=recording)
-            self.tick(screen)
-            if not (recording and self.pacer.skip_picture()):
-                self.draw(screen)
+            self.tick()
+            due = self.screen.animated or self._wizard or self._idle_ticks % IDLE_TICKS == 0
+            if due and not (recording and self.pacer.skip_picture()):
+                self.draw()
 
-    def tick(self, screen: Screen) -> None:
-        self._screen = screen
-        self._take_input()
-        screen.tick()
-
-    def draw(self, screen: Screen) -> None:
-        self._screen = screen
-        canvas, label = self._window.canvas(), self.controls.label
-        canvas.clear()
-        if self._setting_up:
-            dialogs.draw_wizard(canvas, *self._setting_up)
-        elif self._menu_row is not None:
-            rows = [(intent, binding.purpose) for intent, binding in self._menu()]
-            dialogs.draw_menu(canvas, rows, self._menu_row, label)
-        else:
-            screen.draw(canvas)
-            bindings = self._bindings().items()
-            layout.draw_footer(canvas, [(label(i), each.hint) for i, each in bindings if each.hint])
-        self._window.show()
-
-    def _bindings(self) -> dict[Intent, KeyBinding]:
-        bindings = self._screen.bindings()
-        if pad := self.controls.pad_to_set_up():
-            bindings[Intent.SET_UP_CONTROLLER] = KeyBinding(
-                f"Set up {pad.name}", lambda: self._set_up(pad)
-            )
-        bindings.setdefault(Intent.BACK, KeyBinding("Quit", self._quit))
-        return bindings | {Intent.MENU: KeyBinding("", self._open_menu, "all keys")}
-
-    def _menu(self) -> list[tuple[Intent, KeyBinding]]:
-        return [
-            (intent, binding) for intent, binding in self._bindings().items() if binding.purpose
-        ]
-
-    def _take_input(self) -> None:
-        for intent in self.controls.poll():
-            if intent is Intent.QUIT:
-                self._quit()
-            elif self._setting_up:
-                self._steer_wizard(intent, *self._setting_up)
-            elif self._menu_row is not None:
-                self._steer_menu(intent, self._menu_row)
-            elif binding := self._bindings().get(intent):
-                binding.do()
-        if self._setting_up:
-            self._advance_wizard(*self._setting_up)
-        elif self.controls.unknown and not self._screen.recording:
+    def tick(self) -> None:
+        events = self.controls.poll()
+        self._idle_ticks = 0 if events else self._idle_ticks + 1
+        for event in events:
+            if isinstance(event, KeyPress):
+                self._press(event)
+            else:
+                self._handle(event)
+        if self._wizard:
+            self._advance_wizard(*self._wizard)
+        elif self.controls.unknown and not self.screen.recording:
             self._set_up(self.controls.unknown.pop())
-        elif self.controls.click:
-            self._click(self._window.canvas().to_layout(self.controls.click))
+        self.screen.tick()
 
-    def _click(self, point: Point) -> None:
-        if self._menu_row is None:
-            self._screen.click(point)
-            return
-        self._menu_row, menu = None, self._menu()
-        for box, (_, binding) in zip(dialogs.menu_rows(len(menu)), menu, strict=True):
-            if box.collidepoint(point):
-                binding.do()
+    def draw(self) -> None:
+        canvas = self._canvas = self.window.canvas()
+        canvas.clear()
+        if self._wizard:
+            dialogs.draw_wizard(canvas, *self._wizard)
+        elif self._menu_row is not None:
+            self._draw_menu(canvas, self._menu_row)
+        else:
+            self._draw_screen(canvas)
+        self.window.show()
 
-    def _quit(self) -> None:
+    def quit(self) -> None:
         self._stop.requested = True
 
+    def _draw_screen(self, canvas: Canvas) -> None:
+        screen = self.screen
+        layout.draw_header(canvas, screen.title)
+        screen.draw(canvas)
+        if typing := screen.text_input:
+            layout.draw_text_input(canvas, typing.prompt, typing.text + typing.composing)
+            self._draw_hints(canvas, {"Enter": "done", "Esc": "cancel", "Ctrl+V": "paste"})
+        else:
+            layout.draw_banner(canvas, screen.banner(self.controls.notices.current))
+            self._draw_hints(canvas, {key: each.hint for key, each in self._bindings().items()})
+
+    def _draw_menu(self, canvas: Canvas, row: int) -> None:
+        layout.draw_header(canvas, "Help")
+        layout.draw_banner(canvas, Notice("Each key also works without opening this menu."))
+        label = self.controls.label
+        rows = [(label(b.key), b.description, partial(self._choose, b)) for b in self._menu()]
+        dialogs.draw_menu(canvas, rows, row % len(rows))
+        self._draw_hints(canvas, {"Up": "up", "Down": "down", "Enter": "choose", "Esc": "close"})
+
+    def _draw_hints(self, canvas: Canvas, hints: dict[str, str]) -> None:
+        label = self.controls.label
+        layout.draw_footer(canvas, [(key, label(key), hint) for key, hint in hints.items() if hint])
+
+    def _bindings(self) -> dict[str, KeyBinding]:
+        bindings = {each.key: each for each in self.screen.bindings()}
+        if pad := self.controls.pad_to_set_up():
+            bindings["C"] = KeyBinding("C", f"Set up {pad.name}", partial(self._set_up, pad))
+        bindings.setdefault("Esc", KeyBinding("Esc", "Quit", self.quit))
+        return bindings | {HELP: KeyBinding(HELP, "", self._open_menu, "all keys")}
+
+    def _menu(self) -> list[KeyBinding]:
+        return [each for each in self._bindings().values() if each.description]
+
+    def _press(self, press: KeyPress) -> None:
+        key = press.direction if self.screen.drives and press.direction else press.name
+        bindings = self._bindings()
+        if self.screen.text_input:
+            if not press.repeat or key == "Backspace":
+                self._opening_text = ""
+                self._edit_text(self.screen.text_input, key)
+        elif press.repeat and key not in _REPEATING:
+            return
+        elif self._wizard:
+            self._press_in_wizard(key, *self._wizard)
+        elif self._menu_row is not None:
+            self._press_in_menu(key, self._menu_row)
+        elif binding := (press.shift and bindings.get(f"Shift+{key}")) or bindings.get(key):
+            self._opening_text = press.text
+            binding.action()
+
+    def _handle(self, event: pygame.Event) -> None:
+        typing = self.screen.text_input
+        match event.type:
+            case pygame.QUIT:
+                self.quit()
+            # The key that opens a text input also arrives as text, just afterwards.
+            case pygame.TEXTINPUT if typing and event.text != self._opening_text:
+                typing.set(typing.text + event.text)
+            case pygame.TEXTEDITING if typing:
+                typing.composing = event.text
+            case pygame.MOUSEBUTTONDOWN | pygame.MOUSEBUTTONUP | pygame.MOUSEMOTION:
+                self._mouse(event, self._canvas.to_layout(event.pos))
+
+    def _mouse(self, event: pygame.Event, point: Point) -> None:
+        typing, target = self.screen.text_input, None
+        if event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
+            under = (each for box, each in self._canvas.buttons[::-1] if box.collidepoint(point))
+            target = next(under, None)
+            if typing and typing.live and point[1] < layout.BODY.bottom:
+                typing = self.screen.text_input = None
+        if isinstance(target, str):
+            self._press(KeyPress(target))
+        elif typing:
+            return  # What is being typed belongs to what is selected now.
+        elif target:
+            target()
+        elif self._menu_row is None and not self._wizard:
+            self.screen.mouse(event, point)
+
+    def _edit_text(self, typing: TextInput, key: str) -> None:
+        if typing.composing:
+            return
+        if key in ("Enter", "Esc"):
+            self.screen.text_input = None
+        if key == "Enter":
+            typing.finish(typing.text)
+        elif key == "Esc":
+            typing.set("")
+        elif key == "Backspace":
+            typing.set(typing.text[:-1])
+        elif key == "Ctrl+V":
+            typing.set(typing.text + pygame.scrap.get_text())
+
     def _open_menu(self) -> None:
-        self._screen.interrupt()
+        self.screen.interrupt()
         self._menu_row = 0
 
-    def _steer_menu(self, intent: Intent, row: int) -> None:
+    def _press_in_menu(self, key: str, row: int) -> None:
         menu = self._menu()
-        if intent in DIRECTIONS:
-            self._menu_row = (row + (-1 if intent in (Intent.UP, Intent.LEFT) else 1)) % len(menu)
-            return
+        if key in DIRECTIONS:
+            self._menu_row = row + (-1 if key in ("Up", "Left") else 1)
+        elif key == "Enter":
+            self._choose(menu[row % len(menu)])
+        elif key in ("Esc", "Backspace", HELP):
+            self._menu_row = None
+        elif binding := next((each for each in menu if each.key == key), None):
+            self._choose(binding)
+
+    def _choose(self, binding: KeyBinding) -> None:
         self._menu_row = None
-        if intent is Intent.CONFIRM:
-            menu[row % len(menu)][1].do()
-        elif intent not in (Intent.BACK, Intent.DISCARD) and intent in dict(menu):
-            dict(menu)[intent].do()
+        binding.action()
 
     def _set_up(self, pad: Pad) -> None:
-        self._screen.interrupt()
-        self._menu_row = None
-        self._setting_up = pad, Wizard()
+        self.screen.interrupt()
+        self._menu_row, self._wizard = None, (pad, Wizard())
 
-    def _steer_wizard(self, intent: Intent, pad: Pad, wizard: Wizard) -> None:
-        if intent is Intent.BACK:
-            self._setting_up = None
+    def _press_in_wizard(self, key: str, pad: Pad, wizard: Wizard) -> None:
+        if key == "Esc":
+            self._wizard = None
             if not pad.profile.bindings:
                 self.controls.bind(pad, {})
-        elif intent is Intent.CONFIRM and not (self.controls.using_pad or wizard.done):
+        elif key == "Enter" and not (self.controls.using_pad or wizard.done):
             wizard.skip()
 
     def _advance_wizard(self, pad: Pad, wizard: Wizard) -> None:
         if pad.id not in self.controls.pads:
-            self._setting_up = None
+            self._wizard = None
         elif wizard.done:
-            self._setting_up = None
+            self._wizard = None
             self.controls.bind(pad, wizard.bindings)
         else:
             wizard.update(pad.readings)

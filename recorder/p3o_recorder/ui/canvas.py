@@ -1,6 +1,6 @@
 """Draws a layout written for 1280×720 onto a surface of any size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -29,12 +29,14 @@ class Canvas:
         self.scale = max(min(width / theme.WIDTH, height / theme.HEIGHT), _LEAST_SCALE)
         self._left = (width - theme.WIDTH * self.scale) / 2
         self._top = (height - theme.HEIGHT * self.scale) / 2
+        self.buttons: list[tuple[FRect, str | Callable[[], object]]] = []
+        """The clickable areas drawn so far, each with the key it presses or a function to call."""
 
     def to_pixels(self, box: FRect) -> Rect:
         return Rect(self._point(box.topleft), (self._length(box.w), self._length(box.h)))
 
     def to_layout(self, pixel: Sequence[float]) -> Point:
-        """Where in the layout the mouse is."""
+        """Convert a pixel, such as the mouse position, to layout units."""
         return (pixel[0] - self._left) / self.scale, (pixel[1] - self._top) / self.scale
 
     def clear(self) -> None:
@@ -87,8 +89,9 @@ class Canvas:
         return FRect(self.to_layout(target.topleft), (target.w / self.scale, target.h / self.scale))
 
     def measure(self, text: str, size: int = theme.BODY, *, bold: bool = False) -> float:
-        """The width that `text` would take."""
-        return theme.font(self._length(size), bold=bold).size(_printable(text))[0] / self.scale
+        """Return the width that `text` would take."""
+        text = _printable(text)
+        return theme.font_for(text, self._length(size), bold).size(text)[0] / self.scale
 
     def paragraph(
         self, text: str, box: FRect, size: int = theme.BODY, colour: Colour = theme.MUTED
@@ -116,14 +119,14 @@ class Canvas:
 
 
 def _printable(text: str) -> str:
-    """One line that SDL accepts, and no longer than any window is wide."""
+    """Reduce text to one line that SDL accepts."""
     return one_line(text[:400])
 
 
 @lru_cache(maxsize=512)
 def _render(text: str, pixels: int, colour: Colour, bold: bool, width: int) -> Surface:
-    font = theme.font(pixels, bold=bold)
     text = _printable(text)
+    font = theme.font_for(text, pixels, bold)
     if font.size(text)[0] > width:
         while text and font.size(text + "…")[0] > width:
             text = text[:-1]

@@ -1,16 +1,14 @@
 """The parts that surround every screen: the header, the banner and the key hints."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from pygame import FRect
 
-from p3o_recorder.notices import Notices
+from p3o_recorder.notices import Notice
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.theme import HEIGHT, MARGIN, WIDTH
 from p3o_teleop.protocol.messages import State, Status
-from p3o_teleop.variants import Colour
 
 BANNER = FRect(MARGIN, 56, WIDTH - 2 * MARGIN, 36)
 BODY = FRect(MARGIN, 108, WIDTH - 2 * MARGIN, 560)
@@ -21,33 +19,17 @@ _STATE_SIGNS = {
     State.FINISHED: ("✓", theme.GOOD),
     State.PAUSED: ("❚❚", theme.WARNING),
 } | dict.fromkeys(TROUBLE, ("⚠", theme.BAD))
+_NOTICE_SIGNS = {
+    "info": ("▸", theme.ACCENT),
+    "success": ("✓", theme.GOOD),
+    "warning": ("⚠", theme.WARNING),
+}
 
 
-class Banner(NamedTuple):
-    """A sentence for the banner. The sign says what the colour says."""
-
-    text: str
-    sign: str = "›"  # noqa: RUF001
-    colour: Colour = theme.ACCENT
-
-
-def success(text: str) -> Banner:
-    return Banner(text, "✓", theme.GOOD)
-
-
-def warning(text: str) -> Banner:
-    return Banner(text, "⚠", theme.WARNING)
-
-
-def notice_line(notices: Notices) -> Banner | None:
-    notice = notices.current
-    return (warning if notice.warning else success)(notice.text) if notice else None
-
-
-def trouble_line(status: Status) -> Banner | None:
+def trouble_line(status: Status) -> Notice | None:
     if status.state not in TROUBLE:
         return None
-    return warning(f"Trainer {status.state}" + f": {status.detail}" * bool(status.detail))
+    return Notice(f"Trainer {status.state}" + f": {status.detail}" * bool(status.detail), "warning")
 
 
 def draw_header(canvas: Canvas, title: str) -> None:
@@ -79,15 +61,24 @@ def draw_trainer_state(canvas: Canvas, status: Status) -> None:
     canvas.text(sign, (taken.x - 8, _HEADER_Y), colour=colour, anchor="midright")
 
 
-def draw_banner(canvas: Canvas, line: Banner) -> None:
+def draw_banner(canvas: Canvas, line: Notice) -> None:
     canvas.box(BANNER, theme.PANEL)
-    canvas.text(
-        line.sign, (BANNER.x + 22, BANNER.centery), 16, line.colour, bold=True, anchor="center"
-    )
+    sign, colour = _NOTICE_SIGNS[line.level]
+    canvas.text(sign, (BANNER.x + 22, BANNER.centery), 16, colour, bold=True, anchor="center")
     room = BANNER.w - 54
     size = theme.BODY if canvas.measure(line.text) <= room else theme.SMALL
     canvas.text(line.text, (BANNER.x + 40, BANNER.centery), size, width=room)
 
 
-def draw_footer(canvas: Canvas, hints: Sequence[tuple[str, str]]) -> None:
+def draw_text_input(canvas: Canvas, prompt: str, text: str) -> None:
+    """Draw the end of the text that is being typed, in place of the banner."""
+    canvas.box(BANNER, theme.PANEL)
+    canvas.box(BANNER, theme.ACCENT, outline=1.5)
+    y = BANNER.centery
+    x = canvas.text(prompt, (BANNER.x + 14, y), colour=theme.ACCENT, bold=True).right + 14
+    end = canvas.text(text[-70:], (x, y), width=BANNER.right - x - 14).right if text else x
+    canvas.line([(end + 1, y - 9), (end + 1, y + 9)], theme.TEXT, 1.5)
+
+
+def draw_footer(canvas: Canvas, hints: Sequence[tuple[str, str, str]]) -> None:
     widgets.key_hints(canvas, hints, (MARGIN, (BODY.bottom + HEIGHT) / 2))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from pygame import FRect
 
-from p3o_recorder.controls.keyboard import Intent
+from p3o_recorder.controls.keyboard import GIF
 from p3o_recorder.notices import Notices
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.app import KeyBinding
@@ -46,7 +46,7 @@ class Shot(NamedTuple):
 
 
 def shots_of(preview: Preview) -> tuple[Shot, Shot]:
-    """The unprompted source, and the agent."""
+    """Return the shots of the source policy and of the agent."""
     place = preview.track_seed, preview.look_seed, preview.frame
     return Shot(*place, preview.source, preview.ghost), Shot(*place, preview.agent, preview.ghost)
 
@@ -114,11 +114,11 @@ class GifRecorder:
         self._notices = notices
         self.buffer = FrameBuffer()
 
-    def bindings(self, variant: Variant | None, hint: str = "") -> dict[Intent, KeyBinding]:
+    def bindings(self, variant: Variant | None, hint: str = "") -> list[KeyBinding]:
         if not (variant and self.buffer.rows):
-            return {}
-        purpose = f"Save the last {GIF_SECONDS} seconds as a GIF"
-        return {Intent.SAVE_GIF: KeyBinding(purpose, lambda: self._start(variant), hint)}
+            return []
+        description = f"Save the last {GIF_SECONDS} seconds as a GIF"
+        return [KeyBinding(GIF, description, lambda: self._start(variant), hint)]
 
     def _start(self, variant: Variant) -> None:
         path = DATA_HOME / "gifs" / f"{datetime.now():%Y-%m-%d-%H%M%S}.gif"

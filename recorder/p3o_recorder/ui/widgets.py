@@ -1,4 +1,4 @@
-"""Small pieces that the windows share. Each draws onto a `Canvas`, in layout units."""
+"""Small pieces that the screens share. Each draws onto a `Canvas`, in layout units."""
 
 from collections.abc import Iterable
 
@@ -16,13 +16,13 @@ PADDING = 14
 
 
 def clock(frames: int) -> str:
-    """A time in the episode, as 0:12.4."""
+    """Format a time in the episode, such as 0:12.4."""
     minutes, tenths = divmod(frames * 10 // FPS, 600)
     return f"{minutes}:{tenths / 10:04.1f}"
 
 
 def panel(canvas: Canvas, box: FRect, title: str, note: str = "") -> FRect:
-    """A card with a title and, on the right, a note. Returns the room left inside."""
+    """Draw a panel with a title and a note on the right. Return the room left inside."""
     canvas.box(box, theme.PANEL)
     inside = box.inflate(-2 * PADDING, -2 * PADDING)
     y = inside.y + 6
@@ -33,24 +33,25 @@ def panel(canvas: Canvas, box: FRect, title: str, note: str = "") -> FRect:
 
 
 def chip(canvas: Canvas, text: str, at: Point, colour: Colour = theme.TEXT) -> FRect:
-    """A word in a rounded box, such as a key or a label, from `at` rightwards."""
+    """Draw a key in a rounded box, from `at` rightwards."""
     box = FRect(at[0], at[1] - 11, max(canvas.measure(text, theme.SMALL, bold=True) + 14, 22), 22)
     canvas.box(box, theme.RAISED, 5)
     canvas.text(text, box.center, theme.SMALL, colour, bold=True, anchor="center")
     return box
 
 
-def key_hints(canvas: Canvas, hints: Iterable[tuple[str, str]], at: Point) -> float:
-    """A row of (key, what it does), from `at` rightwards. Returns where it ends."""
+def key_hints(canvas: Canvas, hints: Iterable[tuple[str, str, str]], at: Point) -> None:
+    """Draw a row of (key, its label, what it does). Clicking one presses the key."""
     x, y = at
-    for key, purpose in hints:
-        x = chip(canvas, key, (x, y)).right + 6
-        x = canvas.text(purpose, (x, y), theme.SMALL, theme.MUTED).right + 16
-    return x
+    for key, label, hint in hints:
+        box = chip(canvas, label, (x, y))
+        box.union_ip(canvas.text(hint, (box.right + 6, y), theme.SMALL, theme.MUTED))
+        canvas.buttons.append((box, key))
+        x = box.right + 16
 
 
 def bar(canvas: Canvas, box: FRect, share: float, colour: Colour, origin: float = 0.0) -> None:
-    """A meter filled from `origin` to `share`, both from 0 to 1."""
+    """Draw a meter filled from `origin` to `share`, both from 0 to 1."""
     canvas.box(box, theme.RAISED, box.h / 2)
     low, high = sorted((origin, min(max(share, 0.0), 1.0)))
     if high > low:
@@ -60,7 +61,7 @@ def bar(canvas: Canvas, box: FRect, share: float, colour: Colour, origin: float 
 
 
 def input_bars(canvas: Canvas, box: FRect, action: Actions, colour: Colour = theme.PERSON) -> None:
-    """Steering, gas and brake, one row each."""
+    """Draw steering, gas and brake, one row each."""
     steer, gas, brake = action.tolist()
     rows = ("steer", 0.5 + steer / STEERING_LOCK / 2, 0.5), ("gas", gas, 0), ("brake", brake, 0)
     for row, (name, share, origin) in enumerate(rows):
@@ -79,7 +80,7 @@ class Minimap:
         self._scale = float(((np.array(box.size) - 16) / (high - low)).min())
 
     def place(self, world: ArrayLike) -> NDArray[np.float64]:
-        """Layout positions of world positions, shape (..., 2)."""
+        """Convert world positions of shape (..., 2) to layout units."""
         offsets = (np.asarray(world, np.float64) - self._middle) * (self._scale, -self._scale)
         return np.asarray(offsets + self._box.center)
 
@@ -100,7 +101,7 @@ class Minimap:
             self._canvas.line([(x - 3, y + 3), (x + 3, y - 3)], colour, 2)
 
     def position(self, pose: Pose) -> Point:
-        """Where a car is, or the edge of the box if the car has left it."""
+        """Return where a car is, or the edge of the box if the car has left it."""
         room = self._box.inflate(-10, -10)
         x, y = np.clip(self.place((pose.x, pose.y)), room.topleft, room.bottomright)
         return x, y

@@ -31,11 +31,11 @@ def has_display() -> bool:
 
 
 class Window:
-    """Use as a context manager. `mend` tells someone with no display what to do instead."""
+    """Use as a context manager. `fix` tells someone with no display what to do instead."""
 
-    def __init__(self, title: str, mend: str) -> None:
+    def __init__(self, title: str, fix: str) -> None:
         if not has_display():
-            raise BadInputError(f"there is no display to open a window on; {mend}")
+            raise BadInputError(f"there is no display to open a window on; {fix}")
         if pygame.display.get_driver() == "x11":
             # X11 shows a surface directly. Going through OpenGL with no GPU behind it costs
             # 3 ms a picture and 100 MB.

@@ -1,8 +1,7 @@
 """Label edits with undo, and the other replay operations. Nothing here draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -14,7 +13,7 @@ from p3o_datasets import DamagedError, Labels, Range, Store
 from p3o_datasets.formats.exporting import export_gif
 from p3o_datasets.store import suggestions
 from p3o_recorder.notices import Notices
-from p3o_recorder.screens.replay.episode_list import EpisodeList
+from p3o_recorder.screens.replay.episode_list import ORDERS, EpisodeList
 from p3o_recorder.screens.replay.player import Player
 from p3o_teleop.errors import P3OError
 from p3o_teleop.variants import BUILT_IN, Variant
@@ -34,7 +33,7 @@ class History:
         self._undone: list[Edit] = []
 
     def do(self, episode_id: str, what: str, change: Callable[[Labels], Labels]) -> bool:
-        """Returns whether anything changed."""
+        """Save an edit, and return whether it changed anything."""
         before = Labels()
 
         def remembering(labels: Labels) -> Labels:
@@ -73,9 +72,9 @@ class History:
 class Editor:
     """Labelling acts on the selected frames, or on the whole episode if none are selected."""
 
-    def __init__(self, store: Store, variant: Variant | None = None, gifs: Path = Path()) -> None:
-        self.store, self._gifs = store, gifs
-        self.episodes, self._history, self.notices = EpisodeList(store), History(store), Notices()
+    def __init__(self, store: Store, notices: Notices, variant: Variant | None = None) -> None:
+        self.store = store
+        self.episodes, self._history, self.notices = EpisodeList(store), History(store), notices
         self.variant = variant
         """The variant to redraw in, or None for each episode's own."""
         self._variants = list(dict.fromkeys([None, variant, *BUILT_IN.values()]))
@@ -91,11 +90,10 @@ class Editor:
     def close(self) -> None:
         self._background.shutdown()
 
-    @contextmanager
-    def showing_errors(self) -> Iterator[None]:
-        """A full disk or a read-only store is news for the banner, not the end of the window."""
+    def run(self, operation: Callable[..., object], *arguments: object) -> None:
+        """Run an operation. A failure, such as a full disk, is shown in the banner."""
         try:
-            yield
+            operation(*arguments)
         except P3OError as error:
             self.notices.warn(str(error))
         except OSError as error:
@@ -119,6 +117,29 @@ class Editor:
     def go_to(self, row: int) -> None:
         self.episodes.go_to(row)
         self.open_current()
+
+    def move(self, rows: int) -> None:
+        self.go_to(self.episodes.cursor + rows)
+
+    def next_order(self) -> None:
+        names = list(ORDERS)
+        self.episodes.order = names[(names.index(self.episodes.order) + 1) % len(names)]
+        self.relist()
+
+    def reverse_order(self) -> None:
+        self.episodes.reverse = not self.episodes.reverse
+        self.relist()
+
+    def filter(self, query: str) -> None:
+        self.episodes.query = query
+        self.relist()
+
+    def toggle_bin(self) -> None:
+        self.episodes.in_bin = not self.episodes.in_bin
+        self.relist()
+
+    def toggle_pixels(self) -> None:
+        self.show_pixels = not self.show_pixels
 
     def open_current(self) -> None:
         listed, old = self.episodes.current, self.player
@@ -205,7 +226,7 @@ class Editor:
         episode, variant = player.episode.copy(), self.variant if player.can_be_drawn else None
         start, stop = player.timeline.selection or episode.labels.trim or (0, episode.frames)
         stem = f"{episode.short_id}-{start}-{stop}"
-        paths = (self._gifs / f"{stem}{f'-{copy}' * (copy > 1)}.gif" for copy in count(1))
+        paths = (Path() / f"{stem}{f'-{copy}' * (copy > 1)}.gif" for copy in count(1))
         path = next(each for each in paths if not each.exists()).resolve()
 
         def save() -> Path:
@@ -232,11 +253,11 @@ class Editor:
         episode = self.episodes.current or self._open().episode
         was_current = self.store.stamp() == self._stamp
         changed = self._history.do(episode.id, what, change)
-        self.notices.tell(f"Saved: {what}. Z undoes it." if changed else "Nothing changed")
+        self.notices.tell(f"Saved: {what}. U undoes it." if changed else "Nothing changed")
         if self.player:
             self.player.timeline.selection = None
         if was_current:
-            self._stamp = self.store.stamp()  # One's own edit needs no second look at the disk.
+            self._stamp = self.store.stamp()  # Our own edit needs no refresh.
         self.relist()
 
     def _show(self, edit: Edit, verb: str) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pygame import FRect
@@ -12,7 +13,6 @@ from p3o_datasets.store.schema import CHUNK_FRAMES
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.layout import BODY
-from p3o_recorder.ui.lettering import draw_words
 from p3o_teleop.spec import Pixels
 from p3o_teleop.variants import Colour
 
@@ -60,10 +60,6 @@ class EpisodeList:
         self.rows = sorted(rows, key=ORDERS[self.order], reverse=self.reverse)
         self.go_to(next((i for i, each in enumerate(self.rows) if each.id == wanted), self.cursor))
 
-    def next_order(self) -> None:
-        names = list(ORDERS)
-        self.order = names[(names.index(self.order) + 1) % len(names)]
-
     def go_to(self, row: int) -> None:
         self.cursor = max(min(row, len(self.rows) - 1), 0)
         self.top = min(max(self.top, self.cursor - VISIBLE_ROWS + 1), self.cursor)
@@ -74,10 +70,10 @@ class EpisodeList:
 
 
 LIST = FRect(BODY.x, BODY.y, 336, BODY.h)
-LIST_BUTTONS = {
-    "sort": FRect(LIST.x + 14, LIST.y + 36, 110, 24),
-    "filter": FRect(LIST.x + 130, LIST.y + 36, 130, 24),
-    "bin": FRect(LIST.x + 266, LIST.y + 36, 56, 24),
+_BUTTONS = {
+    "S": FRect(LIST.x + 14, LIST.y + 36, 110, 24),
+    "F": FRect(LIST.x + 130, LIST.y + 36, 130, 24),
+    "L": FRect(LIST.x + 266, LIST.y + 36, 56, 24),
 }
 ROWS = [FRect(LIST.x + 8, LIST.y + 68 + 61 * row, LIST.w - 20, 59) for row in range(VISIBLE_ROWS)]
 
@@ -89,17 +85,18 @@ def tag_colour(tag: str) -> Colour:
     return {GOOD: theme.GOOD, BAD: theme.BAD}.get(fold(tag), theme.ACCENT)
 
 
-def draw_list(canvas: Canvas, episodes: EpisodeList) -> None:
+def draw_list(canvas: Canvas, episodes: EpisodeList, go_to: Callable[[int], None]) -> None:
     rows = episodes.rows
     place = f"{episodes.cursor + 1:,} of {len(rows):,}" if rows else ""
     widgets.panel(canvas, LIST, "Bin" if episodes.in_bin else "Episodes", place)
-    _draw_button(canvas, "sort", "S", f"{episodes.order} {'↑' if episodes.reverse else '↓'}", False)
-    _draw_button(canvas, "filter", "F", episodes.query or "filter", bool(episodes.query))
-    _draw_button(canvas, "bin", "L", "bin", episodes.in_bin)
+    _draw_button(canvas, "S", f"{episodes.order} {'↑' if episodes.reverse else '↓'}", False)
+    _draw_button(canvas, "F", episodes.query or "filter", bool(episodes.query))
+    _draw_button(canvas, "L", "bin", episodes.in_bin)
     for row, box in zip(range(episodes.top, len(rows)), ROWS, strict=False):
         if row == episodes.cursor:
             canvas.box(box, theme.RAISED, 6)
             canvas.box(box, theme.ACCENT, 6, outline=1.5)
+        canvas.buttons.append((box, partial(go_to, row)))
         _draw_row(canvas, box, rows[row])
     if not rows:
         words = "Nothing matches the filter" if episodes.query else "Nothing here"
@@ -111,12 +108,13 @@ def draw_list(canvas: Canvas, episodes: EpisodeList) -> None:
         canvas.box(FRect(whole.right + 4, y, 4, height), theme.LINE, 2)
 
 
-def _draw_button(canvas: Canvas, name: str, key: str, words: str, active: bool) -> None:
-    box = LIST_BUTTONS[name]
+def _draw_button(canvas: Canvas, key: str, words: str, active: bool) -> None:
+    box = _BUTTONS[key]
+    canvas.buttons.append((box, key))
     canvas.box(box, theme.RAISED, 5)
     canvas.text(key, (box.x + 8, box.centery), theme.SMALL, bold=True)
     colour = theme.ACCENT if active else theme.MUTED
-    draw_words(canvas, words, (box.x + 24, box.centery), box.w - 28, theme.SMALL, colour)
+    canvas.text(words, (box.x + 24, box.centery), theme.SMALL, colour, width=box.w - 28)
 
 
 def _draw_row(canvas: Canvas, box: FRect, episode: Episode) -> None:
@@ -126,18 +124,10 @@ def _draw_row(canvas: Canvas, box: FRect, episode: Episode) -> None:
     else:
         canvas.image(thumbnail, picture)
     left, right = picture.right + 10, box.right - 8
-    score = "no score" if episode.score is None else f"{episode.score:.0f}"
-    known = episode.score is not None
-    canvas.text(
-        score,
-        (right, box.y + 14),
-        theme.BODY if known else theme.SMALL,
-        theme.TEXT if known else theme.MUTED,
-        bold=known,
-        anchor="midright",
-    )
+    score = "–" if episode.score is None else f"{episode.score:.0f}"
+    canvas.text(score, (right, box.y + 14), bold=True, anchor="midright")
     who = f"{episode.driver_name or episode.driver} · {episode.variant.name}"
-    draw_words(canvas, who, (left, box.y + 14), right - left - 56, theme.BODY)
+    canvas.text(who, (left, box.y + 14), width=right - left - 56)
     when = time.strftime("%d %b %H:%M", time.localtime(episode.info.started))
     length = widgets.clock(episode.frames * episode.stride)
     canvas.text(length, (right, box.y + 31), theme.SMALL, theme.MUTED, anchor="midright")
@@ -145,11 +135,11 @@ def _draw_row(canvas: Canvas, box: FRect, episode: Episode) -> None:
     canvas.text(facts, (left, box.y + 31), theme.SMALL, theme.MUTED, width=right - left - 46)
     labels = episode.labels
     colour = tag_colour(labels.tags[0]) if labels.tags else theme.ACCENT
-    draw_words(canvas, labels.summary(), (left, box.y + 47), right - left, theme.SMALL, colour)
+    canvas.text(labels.summary(), (left, box.y + 47), theme.SMALL, colour, width=right - left)
 
 
 def _thumbnail(episode: Episode) -> Pixels | None:
-    """A frame from the middle, since every episode starts alike. None if it is damaged."""
+    """Return a frame from the middle, as all episodes start alike, or None if it is damaged."""
     if episode.id not in _thumbnails:
         if len(_thumbnails) == _THUMBNAILS_KEPT:
             del _thumbnails[next(iter(_thumbnails))]

@@ -32,7 +32,7 @@ class Timeline:
                 self._position, self.playing = self.frames - 1, False
 
     def toggle(self) -> None:
-        """Pause, or play: from the start if the end was reached."""
+        """Pause or play. At the end, playing starts from the beginning."""
         self.playing = not self.playing
         if self.playing and self.frame == self.frames - 1:
             self.seek(0)
@@ -51,13 +51,16 @@ class Timeline:
         self.speed = SPEEDS[min(max(SPEEDS.index(self.speed) + notches, 0), len(SPEEDS) - 1)]
 
     def frame_at(self, share: float) -> int:
-        """The frame that lies this far along, from 0 to 1."""
+        """Return the frame that lies this far along, from 0 to 1."""
         return self._within(int(share * self.frames))
 
     def select(self, one: int, other: int) -> None:
         """Select two frames and all between them."""
         first, last = sorted((self._within(one), self._within(other)))
         self.selection = first, last + 1
+
+    def deselect(self) -> None:
+        self.selection = None
 
     def mark_start(self) -> None:
         _, stop = self.selection or (0, self.frames)
@@ -77,7 +80,7 @@ class _Analysis(NamedTuple):
 
 
 class Player:
-    """Its track and suggestions arrive a moment after it opens, so that nothing waits for numba."""
+    """An open episode. Its track and suggestions are computed in the background."""
 
     def __init__(self, episode: Episode, speed: float, background: Executor) -> None:
         """Raises DamagedError unless all but the observations can be read."""

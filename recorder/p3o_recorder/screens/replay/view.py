@@ -13,9 +13,8 @@ from p3o_recorder.screens.replay.editor import Editor
 from p3o_recorder.screens.replay.episode_list import LIST, tag_colour
 from p3o_recorder.screens.replay.player import Player
 from p3o_recorder.ui import theme, widgets
-from p3o_recorder.ui.canvas import Canvas, Point
+from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.layout import BODY
-from p3o_recorder.ui.lettering import draw_words
 from p3o_recorder.ui.scene import scene_of
 from p3o_recorder.ui.theme import GAP
 from p3o_teleop.spec import STEERING_LOCK, Pixels
@@ -31,11 +30,6 @@ PLAY = FRect(TIMELINE.x + 14, TIMELINE.y + 9, 46, 24)
 LANES = FRect(TIMELINE.x + 72, TIMELINE.y + 44, TIMELINE.w - 86, TIMELINE.h - 56)
 
 
-def share_at(point: Point) -> float:
-    """How far along the timeline a point is."""
-    return (point[0] - LANES.x) / LANES.w
-
-
 DRIVER_COLOURS = {
     "human": theme.PERSON,
     "scripted": theme.WARNING,
@@ -43,7 +37,7 @@ DRIVER_COLOURS = {
     "unknown": theme.MUTED,
 }
 _TILE_REWARD = 4.0
-"""About the most that one tile gives."""
+"""This is about the largest reward for one tile."""
 _LANES = {
     name: FRect(LANES.x, LANES.y + top, LANES.w, height)
     for name, top, height in (
@@ -56,7 +50,7 @@ _LANES = {
 }
 
 
-def draw_timeline(canvas: Canvas, player: Player) -> None:
+def _draw_timeline(canvas: Canvas, player: Player) -> None:
     episode, timeline = player.episode, player.timeline
     canvas.box(TIMELINE, theme.PANEL)
     _draw_transport(canvas, player)
@@ -118,7 +112,7 @@ def _tint(canvas: Canvas, box: FRect, colour: Colour, opacity: int) -> None:
 
 
 def _bars(player: Player, lane: str) -> list[tuple[NDArray[np.floating], Colour]]:
-    """Each frame's bar from the lane's middle: 1 reaches the top, and -1 the bottom."""
+    """Return each frame's bar from the lane's middle: 1 reaches the top, and -1 the bottom."""
     steer, gas, brake = player.actions.T
     if lane == "steer":
         return [(-steer / STEERING_LOCK, theme.TEXT)]
@@ -160,6 +154,8 @@ def draw_episode(canvas: Canvas, editor: Editor, player: Player) -> None:
     _draw_track(canvas, player)
     _draw_inputs(canvas, player)
     _draw_labels(canvas, player)
+    _draw_timeline(canvas, player)
+    canvas.buttons += [(SCENE, "Space"), (PLAY, "Space")]
 
 
 def _draw_picture(canvas: Canvas, editor: Editor, player: Player) -> None:
@@ -218,7 +214,7 @@ def _draw_inputs(canvas: Canvas, player: Player) -> None:
 
 
 def _label_rows(player: Player) -> list[tuple[int, str, str, Colour]]:
-    """(first frame, which frames, words, colour), with the whole episode's first."""
+    """Return (first frame, which frames, words, colour), with the whole episode's first."""
     labels = player.episode.labels
     rows = [(-1, "episode", tag, tag_colour(tag)) for tag in labels.tags]
     if labels.note:
@@ -249,4 +245,4 @@ def _draw_labels(canvas: Canvas, player: Player) -> None:
     for row, (_, frames, words, colour) in enumerate(rows[top : top + _LABEL_ROWS]):
         y = inside.y + 8 + 18 * row
         canvas.text(frames, (inside.x, y), theme.SMALL, theme.MUTED, width=92)
-        draw_words(canvas, words, (inside.x + 96, y), inside.w - 96, theme.SMALL, colour)
+        canvas.text(words, (inside.x + 96, y), theme.SMALL, colour, width=inside.w - 96)
