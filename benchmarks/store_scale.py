@@ -59,35 +59,32 @@ def bytes_a_frame(path):
 
 def run_replay(path, launched):
     """The real command, in a process of its own, with its event loop swapped for a script."""
-    from p3o_recorder.replay import command
+    from p3o_recorder.ui.app import App
     from p3o_teleop import cli
 
-    def script(window, controls):
-        def show():
-            command.draw_screen(window.canvas(), controls)
-            window.show()
-
-        review, rng = controls.review, random.Random(0)
+    def script(app, screen):
+        app.show(screen)
+        show, editor, rng = app.draw, screen.editor, random.Random(0)
         show()
         print(f"replay: first picture {time.time() - launched:.2f} s after launch")
-        review.clip.surveying.result()
+        editor.player.analysis.result()
         print(f"replay: minimap and suggestions after {time.time() - launched:.2f} s")
         times = {"seek": [], "change of episode": []}
         for seek in range(SEEKS):
             start = time.perf_counter()
             if seek % 5:
-                review.clip.timeline.seek(rng.randrange(review.clip.episode.frames))
+                editor.player.timeline.seek(rng.randrange(editor.player.episode.frames))
             else:
-                review.go_to(rng.randrange(len(review.catalogue.rows)))
+                editor.go_to(rng.randrange(len(editor.episodes.rows)))
             show()
             times["seek" if seek % 5 else "change of episode"].append(time.perf_counter() - start)
-            review.clip.surveying.result()
+            editor.player.analysis.result()
         for name, each in times.items():
             middle, high = (1000 * sorted(each)[int(len(each) * share)] for share in (0.5, 0.99))
             print(f"replay: {name} and redraw {middle:.1f} ms median, {high:.1f} ms at p99")
         print(f"replay: {megabytes_of(resource.getrusage(resource.RUSAGE_SELF)):.0f} MB at most")
 
-    command._run = script
+    App.run = script
     cli.main(["replay", str(path)])
 
 

@@ -17,7 +17,7 @@ from p3o_recorder.screens.home import HomeScreen
 from p3o_recorder.ui import theme
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import POINT_LIMIT, summarise
-from p3o_teleop.protocol.messages import Metric, Preview, Sight, State, Status
+from p3o_teleop.protocol.messages import Decision, Metric, Preview, State, Status
 from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN
 from tests.recorder.desktop import wait_until
@@ -29,7 +29,7 @@ CHOICES = [
     "coast",
     "gas",
 ]
-SIGHT = Sight(dict.fromkeys(CHOICES, 1.0), bytes(48 * 48 * 3))
+DECISION = Decision(dict.fromkeys(CHOICES, 1.0), bytes(48 * 48 * 3))
 
 
 def curve_of(count):
@@ -54,7 +54,7 @@ class ShownLink(SimpleNamespace):
 
     def __init__(self):
         agent, source, ghost = (Pose(x, 0, 0, 0, 40, 0, 0, 0, 0, 0, -100) for x in (225, 60, -99))
-        self.preview = Preview(1_000_000, 0, 200, agent, source, ghost, SIGHT)
+        self.preview = Preview(1_000_000, 0, 200, agent, source, ghost, DECISION)
         self.variant, self.curve, self.synced = BUILT_IN["env6"], curve_of(40), True
         self.status = Status(
             State.TRAINING, "", "step 2", "p3o-repaint", ("p3o-repaint", "bc"), "runs/a", 1, 861.0
@@ -123,9 +123,9 @@ def test_the_watch_view_names_its_engines_stages_and_cars(make_rig, size):
 
 
 def test_the_correct_view_shows_the_agents_choices(make_rig, size, monkeypatch):
-    pilot = SimpleNamespace(ready=True, failure="", sight=SIGHT)
+    pilot = SimpleNamespace(ready=True, failure="", decision=DECISION)
     pilot.reset = pilot.show = pilot.close = lambda *_: None
-    monkeypatch.setattr("p3o_recorder.screens.drive.Pilot", lambda link: pilot)
+    monkeypatch.setattr("p3o_recorder.screens.drive.InferenceClient", lambda link: pilot)
     rig = make_rig(link=ShownLink())
     rig.screen.show(View.CORRECT)
     text = proofread(rig, size)

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from p3o_datasets import DriverKind
-from p3o_recorder.link import Pilot
+from p3o_recorder.link import InferenceClient
 from p3o_teleop.envs.scripted import ScriptedDriver
 from p3o_teleop.envs.target import TargetEnv
 from p3o_teleop.spec import Actions, Pixels
@@ -41,7 +41,7 @@ class ScriptedAutopilot:
 class AgentAutopilot:
     kind: DriverKind = "agent"
 
-    def __init__(self, pilot: Pilot) -> None:
+    def __init__(self, pilot: InferenceClient) -> None:
         self.pilot = pilot
 
     def begin(self, seed: int) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from p3o_datasets import FRAME_LIMIT, DriverKind, Ending, Setup, Writer
 from p3o_recorder.recording.autopilots import Autopilot
 from p3o_teleop.envs.laps import Progress
-from p3o_teleop.envs.target import Target
+from p3o_teleop.envs.target import Box2DEnv, Target
 from p3o_teleop.spec import FPS, Actions, as_actions
 
 TICKS_PER_COUNT = 30
@@ -137,9 +137,9 @@ class Session:
     @property
     def missed_tiles(self) -> list[int]:
         """The tiles behind the car that it never touched."""
-        if self.progress is None or (visited := self.env.visited) is None:
+        if self.progress is None or not isinstance(self.env, Box2DEnv):
             return []
-        behind = visited[: max(self.progress.travelled - 1, 0)]
+        behind = self.env.unwrapped.visited[: max(self.progress.travelled - 1, 0)]
         return (~behind).nonzero()[0].tolist()
 
     def _load(self, seed: int | None) -> None:
@@ -165,6 +165,7 @@ class Session:
 
     def _step(self) -> Ending | None:
         env = self.env
+        assert env.pose, "the store's journal needs the car's pose"
         if not self.frames:
             setup = Setup(
                 variant=self.variant,

@@ -6,7 +6,7 @@ from functools import partial
 
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.keyboard import DIRECTIONS, LOST_CONTROL, UNDO
-from p3o_recorder.link import Link, Pilot
+from p3o_recorder.link import InferenceClient, Link
 from p3o_recorder.notices import Notice
 from p3o_recorder.recording.autopilots import AgentAutopilot
 from p3o_recorder.recording.recorder import Recorder
@@ -71,7 +71,9 @@ class DriveScreen(Screen):
         self.interrupt()
         self.view = view
         if view is View.CORRECT and self._link and not self._agent:
-            self._agent = AgentAutopilot(self._recorder.enter_context(closing(Pilot(self._link))))
+            self._agent = AgentAutopilot(
+                self._recorder.enter_context(closing(InferenceClient(self._link)))
+            )
         self._session.set_autopilot(self._agent if view is View.CORRECT else self._scripted)
 
     def interrupt(self) -> None:

@@ -14,7 +14,7 @@ from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import draw_curve
 from p3o_recorder.ui.layout import BODY, trouble_line
-from p3o_recorder.ui.scene import Shot, draw_placeholder, draw_shot, draw_sight, shots_of
+from p3o_recorder.ui.scene import Shot, draw_decision, draw_placeholder, draw_shot, shots_of
 from p3o_recorder.ui.theme import GAP
 from p3o_teleop.utils.console import count
 
@@ -111,7 +111,7 @@ def _draw_agent(canvas: Canvas, session: Session, link: Link) -> None:
     top = FRect(_SIDE.topleft, (_SIDE.w, 352 if at_the_wheel else 270))
     preview = link.preview
     if at_the_wheel:
-        draw_sight(canvas, top, session.env.observe(), at_the_wheel.pilot.sight)
+        draw_decision(canvas, top, session.env.observe(), at_the_wheel.pilot.decision)
     else:
         note = f"{preview.agent.score:.0f}, fast engine" if preview else ""
         inside = widgets.panel(canvas, top, "The agent, live", note)

@@ -14,15 +14,15 @@ from p3o_recorder.ui.curve import draw_curve
 from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import (
     GifRecorder,
+    draw_decision,
     draw_placeholder,
     draw_shot,
-    draw_sight,
     scene_of,
     shots_of,
     track_of,
 )
 from p3o_recorder.ui.theme import GAP
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Preview, Sight, State
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Decision, Preview, State
 from p3o_teleop.spec import SIZE
 
 _SOURCE = FRect(BODY.x, BODY.y, 438, 380)
@@ -63,7 +63,7 @@ def draw_comparison(canvas: Canvas, link: Link) -> None:
         else:
             draw_placeholder(canvas, inside, "Waiting for the trainer…")
     raw = shots[1].draw(scene_of(variant, (SIZE, SIZE))) if shots[1] and variant else None
-    draw_sight(canvas, _SIGHT, raw, preview.sight if preview else Sight())
+    draw_decision(canvas, _SIGHT, raw, preview.decision if preview else Decision())
     _draw_map(canvas, preview)
 
 

@@ -18,7 +18,7 @@ from p3o_recorder.ui.app import KeyBinding
 from p3o_recorder.ui.canvas import Canvas
 from p3o_teleop.errors import P3OError
 from p3o_teleop.gif import GIF_FPS, save_gif
-from p3o_teleop.protocol.messages import Preview, Sight
+from p3o_teleop.protocol.messages import Decision, Preview
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import make_track
 from p3o_teleop.spec import FPS, Pixels, Pose
@@ -81,14 +81,14 @@ def draw_placeholder(canvas: Canvas, box: FRect, words: str) -> None:
     canvas.text(words, box.center, theme.SMALL, theme.MUTED, anchor="center", width=box.w - 8)
 
 
-def draw_sight(canvas: Canvas, box: FRect, frame: Pixels | None, sight: Sight) -> None:
+def draw_decision(canvas: Canvas, box: FRect, frame: Pixels | None, decision: Decision) -> None:
     """The raw frame beside the prompted one, above the probability of each action."""
     inside = widgets.panel(canvas, box, "What the agent sees")
     side = (inside.w - 20) / 2
     raw = FRect(inside.x, inside.y, side, side)
     prompted = raw.move(side + 20, 0)
     canvas.text("→", (inside.centerx, raw.centery), colour=theme.MUTED, anchor="center")
-    for place, image, name in ((raw, frame, "raw"), (prompted, sight.prompted, "prompted")):
+    for place, image, name in ((raw, frame, "raw"), (prompted, decision.prompted, "prompted")):
         if image is None:
             draw_placeholder(canvas, place, "no image")
         else:
@@ -96,11 +96,11 @@ def draw_sight(canvas: Canvas, box: FRect, frame: Pixels | None, sight: Sight) -
         at = place.centerx, place.bottom + 11
         canvas.text(name, at, theme.SMALL, theme.MUTED, anchor="center")
     top = raw.bottom + 28
-    _draw_probabilities(canvas, FRect(inside.x, top, inside.w, inside.bottom - top), sight)
+    _draw_probabilities(canvas, FRect(inside.x, top, inside.w, inside.bottom - top), decision)
 
 
-def _draw_probabilities(canvas: Canvas, box: FRect, sight: Sight) -> None:
-    rows = list(sight.probabilities.items())[: int(box.h / 14)]
+def _draw_probabilities(canvas: Canvas, box: FRect, decision: Decision) -> None:
+    rows = list(decision.probabilities.items())[: int(box.h / 14)]
     for row, (name, probability) in enumerate(rows):
         y = box.y + (row + 0.5) * box.h / len(rows)
         colour = theme.TEXT if probability > 0.5 else theme.MUTED

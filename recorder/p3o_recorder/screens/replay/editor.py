@@ -59,7 +59,7 @@ class History:
         edit = source[-1]
 
         def put_back(labels: Labels) -> Labels:
-            if replace(labels, revision=edit.after.revision) != edit.after:
+            if labels != edit.after:
                 source[:] = [each for each in source if each.episode_id != edit.episode_id]
                 raise P3OError(f"Cannot {verb}: these labels have since been changed elsewhere")
             return edit.before
