@@ -20,7 +20,7 @@ def variants(variant: str | None = None, /, *, out: Path | None = None, json: bo
     """List the built-in variants, or check one and draw it.
 
     Args:
-        variant: A built-in name, random-SEED, or a TOML file.
+        variant: A built-in name, random-SEED, mixed-SEED, or a TOML file.
         out: Save the drawing as this PNG file. A terminal also shows it.
         json: Write the definitions as JSON.
     """
@@ -55,12 +55,25 @@ def _swatch(colour: Colour) -> Text:
 
 
 def _features(variant: Variant) -> list[str]:
-    background = "an image" if isinstance(variant.background, Picture) else variant.background
+    background = variant.background
+    if isinstance(background, Picture):
+        kind = "an animation" if background.animation else "an image"
+    else:
+        kind = "an animation" if background == "animated" else background
     features = {
-        f"ground of {background}": background != "plain",
+        f"ground of {kind}": background != "plain",
+        "stripes": variant.stripes,
+        "road edges only": variant.outline,
         "drifting": any(variant.drift),
         "new colours each episode": variant.shuffle,
         f"zoom {variant.zoom:g}": variant.zoom != 1,
+        "mirrored": variant.mirror,
+        f"rotated {variant.rotation:g}°": variant.rotation,
+        f"shifted {variant.shift[0]:g}, {variant.shift[1]:g}": any(variant.shift),
+        f"tilted {variant.tilt:g}°": variant.tilt,
+        f"darkness {variant.darkness:g}": variant.darkness,
+        f"sensor noise {variant.sensor_noise:g}": variant.sensor_noise,
+        "no dashboard": not variant.dashboard,
         f"fog {variant.fog:g}": variant.fog,
         f"overlays: {len(variant.overlays)}": variant.overlays,
     }

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from p3o_teleop.spec import Pixels
 from p3o_teleop.utils.jit import kernel
-from p3o_teleop.variants.look import Mask
+from p3o_teleop.variants.look import Masks
 
 WHOLE = 4096
 """A wholly covered pixel. In 16 bits, a vector instruction does twice as many as in floats."""
@@ -51,17 +51,11 @@ def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: flo
 
 
 @kernel
-def add_quad(changes: Changes, layer: int, corners: Quad, weight: float) -> None:
-    for side in range(4):
-        add_edge(changes, layer, corners[side], corners[(side + 1) & 3], weight)
-
-
-@kernel
 def paint(
-    image: Pixels, ground: Mask, changes: Changes, box: Box, colour: Rgb, opacity: float
+    image: Pixels, masks: Masks, changes: Changes, box: Box, colour: Rgb, opacity: float
 ) -> None:
     """Paint what the first layer covers, all of which lies in `box`, and clear the layer."""
-    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, len(ground))
+    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, masks.shape[1])
     for x in range(max(int(box[0]), 0), min(int(box[2]) + 1, image.shape[1])):
         covered = 0
         for y in range(top, bottom):
@@ -70,7 +64,8 @@ def paint(
             if covered > WHOLE // 256:
                 share = opacity * min(covered / WHOLE, 1.0)
                 _blend(image, y, x, colour, share)
-                ground[y, x] = int(ground[y, x] * (1 - share) + 0.5)
+                for mask in range(2):
+                    masks[mask, y, x] = int(masks[mask, y, x] * (1 - share) + 0.5)
 
 
 @kernel

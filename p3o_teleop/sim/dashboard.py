@@ -6,11 +6,11 @@ import numpy as np
 import pygame
 from numpy.typing import NDArray
 
-from p3o_teleop.sim.camera import SCREEN_HEIGHT, SCREEN_WIDTH
 from p3o_teleop.sim.coverage import Rgb, paint_box
 from p3o_teleop.sim.raster import SCALING_LOSS
 from p3o_teleop.spec import SCENE_HEIGHT, Pixels, Pose
 from p3o_teleop.utils.jit import kernel
+from p3o_teleop.variants.projection import SCREEN_HEIGHT, SCREEN_WIDTH
 
 Digits = NDArray[np.uint8]
 """Shape (4 places, 11 glyphs, rows, columns): each glyph alone in the dashboard's left corner."""

@@ -11,9 +11,19 @@ from numpy import int16, uint16, uint64
 from numpy.typing import NDArray
 
 from p3o_teleop.sim.coverage import WHOLE, Changes
-from p3o_teleop.spec import SCENE_HEIGHT, Pixels
+from p3o_teleop.spec import Pixels
 from p3o_teleop.utils.jit import kernel
-from p3o_teleop.variants.look import EVEN_KERB, GROUND, ODD_KERB, PATCHES, ROAD, Mask, Palette
+from p3o_teleop.variants.look import (
+    EVEN_KERB,
+    GROUND,
+    GROUND_MASK,
+    ODD_KERB,
+    PATCHES,
+    ROAD,
+    ROAD_MASK,
+    Masks,
+    Palette,
+)
 
 PATCH_LAYER, ROAD_LAYER, SHADE_LAYER, KERB_LAYER = range(4)
 """The kerbs take two layers, one for each colour."""
@@ -33,20 +43,20 @@ class Canvas(NamedTuple):
 
     changes: Changes
     covered: NDArray[int16]
-    ground: Mask
+    masks: Masks
 
 
-def make_canvas(width: int, height: int) -> Canvas:
-    rows = round(height * SCENE_HEIGHT)
+def make_canvas(width: int, rows: int) -> Canvas:
     changes = np.zeros((rows + 2, _LAYERS, width), int16)
-    return Canvas(changes, np.zeros(_LAYERS * width, int16), np.zeros((rows, width), np.uint8))
+    return Canvas(changes, np.zeros(_LAYERS * width, int16), np.zeros((2, rows, width), np.uint8))
 
 
 @kernel
 def fill(image: Pixels, canvas: Canvas, colours: Palette) -> None:
     """Sum the layers down the image, clearing them, and mix the colours that they cover."""
-    rows, width = uint64(len(canvas.ground)), uint64(image.shape[1])
-    levels, ground = image.reshape(-1), canvas.ground.reshape(-1)
+    rows, width = uint64(canvas.masks.shape[1]), uint64(image.shape[1])
+    levels = image.reshape(-1)
+    ground, paved = canvas.masks[GROUND_MASK].reshape(-1), canvas.masks[ROAD_MASK].reshape(-1)
     changes, covered = canvas.changes.reshape(-1), canvas.covered
     reds, greens, blues = _channel(colours, 0), _channel(colours, 1), _channel(colours, 2)
     covered[:] = 0
@@ -69,6 +79,7 @@ def fill(image: Pixels, canvas: Canvas, colours: Palette) -> None:
             levels[uint64(3) * pixel + uint64(1)] = _mix(shares, greens, shade)
             levels[uint64(3) * pixel + uint64(2)] = _mix(shares, blues, shade)
             ground[pixel] = min(int16(2 * bare), int16(255))
+            paved[pixel] = min(int16(2 * road), int16(255))
 
 
 @kernel

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from p3o_teleop.sim.camera import View, in_view, project, sight_of
-from p3o_teleop.sim.coverage import Changes, Point, Quad, Rgb, add_edge, add_quad, paint
+from p3o_teleop.sim.camera import View, add_line, add_quad, from_car, in_view, project, sees_beyond
+from p3o_teleop.sim.coverage import Changes, Point, Quad, Rgb, add_edge, paint
 from p3o_teleop.sim.fill import (
     KERB_LAYER,
     PATCH_LAYER,
@@ -38,6 +38,11 @@ PATCH = FIELD / 20
 _TILE_REACH, _FIRST_TILE_REACH = 9.5, 20.0
 """From the middle of a tile's cross-section to its furthest corner. The first closes the gap."""
 
+SHADED, FLAT, OUTLINED = range(3)
+"""How the road is drawn: with lighter tiles ahead of the car, in one colour, or as its edges."""
+EDGE_WIDTH = 1.2
+"""The width of an outlined road's edges, in world units."""
+
 _TILE_SHADES = (0.0, 2 / SHADE_LEVELS, 5 / SHADE_LEVELS)
 _HULL_HALF = np.array(  # the right half of its outline, tail to nose
     [
@@ -53,12 +58,12 @@ _TYRE = (10.0, 10.0, 10.0)  # black, with the grey tread mark averaged in
 
 @kernel
 def draw_world(
-    image: Pixels, canvas: Canvas, view: View, road: Road, pose: Pose, palette: Palette
+    image: Pixels, canvas: Canvas, view: View, road: Road, pose: Pose, palette: Palette, style: int
 ) -> None:
-    """Also fills `canvas.ground`."""
+    """Also fills `canvas.masks`."""
     colours = np.maximum(palette - np.float32(SCALING_LOSS), np.float32(0))
     _outline_patches(canvas.changes, view)
-    _outline_road(canvas.changes, view, road)
+    _outline_road(canvas.changes, view, road, style)
     fill(image, canvas, colours)
     _darken_beyond_field(image, canvas, view)
     hull = float(colours[CAR, 0]), float(colours[CAR, 1]), float(colours[CAR, 2])
@@ -68,29 +73,29 @@ def draw_world(
 @kernel
 def _square(view: View, x: float, y: float, side: float) -> Quad:
     return (
-        project(view, x, y),
-        project(view, x + side, y),
-        project(view, x + side, y + side),
-        project(view, x, y + side),
+        from_car(view, x, y),
+        from_car(view, x + side, y),
+        from_car(view, x + side, y + side),
+        from_car(view, x, y + side),
     )
 
 
 @kernel
 def _outline_patches(changes: Changes, view: View) -> None:
-    sight, period = sight_of(view), 2 * PATCH
+    sight, period = view.camera.sight / view.scale, 2 * PATCH
     first_x, last_x = math.floor((view.x - sight) / period), math.floor((view.x + sight) / period)
     first_y, last_y = math.floor((view.y - sight) / period), math.floor((view.y + sight) / period)
     for i in range(max(first_x, -10), min(last_x + 1, 10)):
         for j in range(max(first_y, -10), min(last_y + 1, 10)):
             x, y = i * period, j * period
             if in_view(view, x + PATCH / 2, y + PATCH / 2, 0.71 * PATCH):
-                add_quad(changes, PATCH_LAYER, _square(view, x, y, PATCH), 1.0)
+                add_quad(changes, PATCH_LAYER, view, _square(view, x, y, PATCH), 1.0)
 
 
 @kernel
 def _beside(view: View, tiles: Tiles, section: int, aside: float) -> Point:
     x = tiles[X, section] + aside * tiles[RIGHT_X, section]
-    return project(view, x, tiles[Y, section] + aside * tiles[RIGHT_Y, section])
+    return from_car(view, x, tiles[Y, section] + aside * tiles[RIGHT_Y, section])
 
 
 @kernel
@@ -105,7 +110,7 @@ def _strip(view: View, tiles: Tiles, tile: int, left: float, right: float) -> Qu
 
 
 @kernel
-def _outline_road(changes: Changes, view: View, road: Road) -> None:
+def _outline_road(changes: Changes, view: View, road: Road, style: int) -> None:
     """Neighbouring tiles share a cross-section, which is drawn once or not at all."""
     tiles, visited = road
     count = tiles.shape[1]
@@ -113,42 +118,50 @@ def _outline_road(changes: Changes, view: View, road: Road) -> None:
     for tile in range(count):
         reach = _TILE_REACH if tile else _FIRST_TILE_REACH
         shown[tile + 1] = in_view(view, tiles[X, tile], tiles[Y, tile], reach)
+    half_edge = (EDGE_WIDTH + 1 / view.scale) / 2  # pygame's polygons are a pixel wider
     shade_behind = 0.0
     for tile in range(count):
         if not shown[tile + 1]:
             continue
+        if style == OUTLINED:
+            for middle in (-HALF_WIDTH, HALF_WIDTH):
+                edge = _strip(view, tiles, tile, middle - half_edge, middle + half_edge)
+                add_quad(changes, ROAD_LAYER, view, edge, 1.0)
+            continue
         corners = _strip(view, tiles, tile, -HALF_WIDTH, HALF_WIDTH)
-        shade = 0.0 if visited[tile] else _TILE_SHADES[tile % 3]
+        shade = 0.0 if visited[tile] or style == FLAT else _TILE_SHADES[tile % 3]
         for side in range(4):
             road_weight, shade_weight = 1.0, shade
             if side == 0:
                 road_weight, shade_weight = 1.0 - shown[tile], shade - shade_behind * shown[tile]
             elif side == 2 and shown[tile + 2]:
                 continue
-            add_edge(changes, ROAD_LAYER, corners[side], corners[(side + 1) & 3], road_weight)
-            add_edge(changes, SHADE_LAYER, corners[side], corners[(side + 1) & 3], shade_weight)
+            start, end = corners[side], corners[(side + 1) & 3]
+            add_line(changes, ROAD_LAYER, view, start, end, road_weight)
+            add_line(changes, SHADE_LAYER, view, start, end, shade_weight)
         shade_behind = shade
         kerb = float(tiles[KERB_SIDE, tile])
         if kerb != 0:
             corners = _strip(view, tiles, tile, kerb * HALF_WIDTH, kerb * (HALF_WIDTH + KERB_WIDTH))
-            add_quad(changes, KERB_LAYER + tile % 2, corners, kerb)
+            add_quad(changes, KERB_LAYER + tile % 2, view, corners, kerb)
 
 
 @kernel
 def _darken_beyond_field(image: Pixels, canvas: Canvas, view: View) -> None:
-    if max(abs(view.x), abs(view.y)) + sight_of(view) > FIELD:
-        add_edge(canvas.changes, 0, (view.width, 0.0), (0.0, 0.0), 1.0)
-        add_quad(canvas.changes, 0, _square(view, -FIELD, -FIELD, 2 * FIELD), -1.0)
-        everything = 0.0, 0.0, view.width, view.height
-        paint(image, canvas.ground, canvas.changes, everything, (0.0, 0.0, 0.0), 1.0)
+    if sees_beyond(view, FIELD):
+        width, height = float(image.shape[1]), float(image.shape[0])
+        add_edge(canvas.changes, 0, (width, 0.0), (0.0, 0.0), 1.0)
+        add_quad(canvas.changes, 0, view, _square(view, -FIELD, -FIELD, 2 * FIELD), -1.0)
+        everything = 0.0, 0.0, width, height
+        paint(image, canvas.masks, canvas.changes, everything, (0.0, 0.0, 0.0), 1.0)
 
 
 @kernel
 def _on_body(view: View, body: tuple[float, float, float, float], x: float, y: float) -> Point:
-    """Project a point of a body that lies at (x, y, cos, sin)."""
+    """Apply `from_car` to a point of a body that lies at (x, y, cos, sin)."""
     x += math.copysign(_OUTLINE, x)
     y += math.copysign(_OUTLINE, y)
-    return project(view, body[0] + x * body[2] - y * body[3], body[1] + x * body[3] + y * body[2])
+    return from_car(view, body[0] + x * body[2] - y * body[3], body[1] + x * body[3] + y * body[2])
 
 
 @kernel
@@ -157,9 +170,10 @@ def draw_car(
 ) -> None:
     if not in_view(view, pose.x, pose.y, _CAR_REACH):
         return
-    column, row = project(view, pose.x, pose.y)
-    across, down = _CAR_REACH * view.scale_x, _CAR_REACH * view.scale_y
-    box = column - across, row - down, column + across, row + down
+    box = 1e9, 1e9, -1e9, -1e9
+    for point in _square(view, pose.x - _CAR_REACH, pose.y - _CAR_REACH, 2 * _CAR_REACH):
+        column, row = project(view, point)
+        box = min(box[0], column), min(box[1], row), max(box[2], column), max(box[3], row)
     cos, sin = math.cos(pose.angle), math.sin(pose.angle)
     steered = math.cos(pose.angle + pose.steer), math.sin(pose.angle + pose.steer)
     for right, forward in WHEELS:
@@ -171,13 +185,13 @@ def draw_car(
             _on_body(view, wheel, WHEEL_HALF_WIDTH, WHEEL_RADIUS),
             _on_body(view, wheel, -WHEEL_HALF_WIDTH, WHEEL_RADIUS),
         )
-        add_quad(canvas.changes, 0, corners, 1.0)
-    paint(image, canvas.ground, canvas.changes, box, _TYRE, opacity)
+        add_quad(canvas.changes, 0, view, corners, 1.0)
+    paint(image, canvas.masks, canvas.changes, box, _TYRE, opacity)
 
     hull = pose.x, pose.y, cos, sin
     start = _on_body(view, hull, _HULL[-1, 0], _HULL[-1, 1])
     for corner in range(len(_HULL)):
         end = _on_body(view, hull, _HULL[corner, 0], _HULL[corner, 1])
-        add_edge(canvas.changes, 0, start, end, 1.0)
+        add_line(canvas.changes, 0, view, start, end, 1.0)
         start = end
-    paint(image, canvas.ground, canvas.changes, box, colour, opacity)
+    paint(image, canvas.masks, canvas.changes, box, colour, opacity)

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p3o_teleop.sim.camera import view_of
+from p3o_teleop.sim.camera import Camera, camera_of, view_of
 from p3o_teleop.sim.coverage import Rgb
 from p3o_teleop.sim.dashboard import NO_DIGITS, Digits, digits_of, draw_dashboard
 from p3o_teleop.sim.fill import Canvas, make_canvas
-from p3o_teleop.sim.raster import draw_car, draw_world
+from p3o_teleop.sim.raster import FLAT, OUTLINED, SHADED, draw_car, draw_world
 from p3o_teleop.sim.track import KERB_SIDE, Road, Track, make_track
 from p3o_teleop.spec import SIZE, ZOOM_IN_FRAMES, Pixels, Pose
 from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants import Colour, Variant
-from p3o_teleop.variants.look import Effects, Mask, Palette, compose, effects_of, palette_of
+from p3o_teleop.variants.look import Effects, Masks, Palette, compose, effects_of, palette_of
 
 _GHOST_OPACITY = 0.6
 _SAMPLE_TRACK = 1_000_000
@@ -26,13 +26,16 @@ class Studio(NamedTuple):
     canvas: Canvas
     effects: Effects
     digits: Digits
-    zoom: float
+    camera: Camera
+    road_style: int
 
 
 def make_studio(variant: Variant, width: int, height: int, *, show_score: bool = True) -> Studio:
     digits = digits_of(width, height) if show_score else NO_DIGITS
     effects = effects_of(variant, width, height)
-    return Studio(make_canvas(width, height), effects, digits, float(variant.zoom))
+    canvas = make_canvas(width, round(height * variant.scene_height))
+    road_style = OUTLINED if variant.outline else FLAT if variant.stripes else SHADED
+    return Studio(canvas, effects, digits, camera_of(variant, width, height), road_style)
 
 
 @kernel
@@ -45,10 +48,11 @@ def draw_frame(
     frame: int,
     look_seed: int,
 ) -> None:
-    view = view_of(pose, frame, studio.zoom, image.shape[1], image.shape[0])
-    draw_world(image, studio.canvas, view, road, pose, palette)
-    draw_dashboard(image, len(studio.canvas.ground), pose, studio.digits)
-    compose(image, studio.canvas.ground, studio.effects, frame, look_seed)
+    view, masks = view_of(studio.camera, pose, frame), studio.canvas.masks
+    draw_world(image, studio.canvas, view, road, pose, palette, studio.road_style)
+    if masks.shape[1] < len(image):
+        draw_dashboard(image, masks.shape[1], pose, studio.digits)
+    compose(image, masks, studio.effects, frame, look_seed)
 
 
 class Scene:
@@ -58,9 +62,9 @@ class Scene:
         self._studio = make_studio(variant, *size)
 
     @property
-    def ground(self) -> Mask:
-        """Where the last frame that was drawn shows ground."""
-        return self._studio.canvas.ground
+    def masks(self) -> Masks:
+        """Where the last frame that was drawn shows ground and road."""
+        return self._studio.canvas.masks
 
     def draw(
         self,
@@ -79,7 +83,7 @@ class Scene:
         road = track.tiles, np.arange(len(track.centres)) <= nearest + 1
         draw_frame(image, studio, road, pose, palette, frame, look_seed)
         for ghost, (red, green, blue) in ghosts:
-            view = view_of(pose, frame, studio.zoom, width, height)
+            view = view_of(studio.camera, pose, frame)
             colour: Rgb = float(red), float(green), float(blue)
             draw_car(image, studio.canvas, view, _plain(ghost), colour, _GHOST_OPACITY)
         return image

@@ -1,7 +1,7 @@
-"""A variant is a look of CarRacing: a palette, a camera, and effects composed onto the frame."""
+"""A variant says how CarRacing is drawn: a palette, a camera, and effects added to the frame."""
 
-from p3o_teleop.variants.builtin import BUILT_IN, random_variant
-from p3o_teleop.variants.definition import Colour, Overlay, Picture, Variant
+from p3o_teleop.variants.builtin import BUILT_IN, mixed_variant, random_variant
+from p3o_teleop.variants.definition import Colour, Overlay, Picture, Stripes, Variant
 from p3o_teleop.variants.loading import VariantLike, load_variant
 
 __all__ = [
@@ -9,8 +9,10 @@ __all__ = [
     "Colour",
     "Overlay",
     "Picture",
+    "Stripes",
     "Variant",
     "VariantLike",
     "load_variant",
+    "mixed_variant",
     "random_variant",
 ]

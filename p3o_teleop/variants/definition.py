@@ -1,16 +1,25 @@
 """A variant as plain data. It names no file, so it can be stored and sent whole."""
 
-from typing import Annotated, Literal
+import zlib
+from typing import Annotated, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr
+
+from p3o_teleop.spec import SCENE_HEIGHT, SIZE
+
+T = TypeVar("T")
 
 Level = Annotated[int, Meta(ge=0, le=255)]
 Colour = tuple[Level, Level, Level]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Drift = Annotated[float, Meta(ge=-48, le=48)]
+Offset = Annotated[float, Meta(ge=-48, le=48)]
 
 PICTURE_SIDE_LIMIT = 384
 OVERLAY_LIMIT = 256
+ANIMATION_FRAME_LIMIT = 500
+ANIMATION_BYTES_LIMIT = 1_500_000
+"""A variant must fit in one request to a trainer."""
 
 
 class Overlay(Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,36 +33,120 @@ class Overlay(Struct, frozen=True, forbid_unknown_fields=True):
     opacity: Share = 1.0
 
 
-class Picture(Struct, frozen=True, forbid_unknown_fields=True):
+class Stripes(Struct, frozen=True, forbid_unknown_fields=True):
+    """Stripes fixed to the frame. They run one way on the road and the other way on the ground."""
+
+    colours: tuple[Colour, Colour] = ((70, 90, 140), (200, 190, 130))
+    width: Annotated[int, Meta(ge=1, le=24)] = 3
+    """The width of one stripe, in pixels of the 96×96 frame."""
+    road: Literal["horizontal", "vertical"] = "horizontal"
+
+
+class Animation(Struct, frozen=True, forbid_unknown_fields=True):
+    """A loop of 96×96 images that share a palette. Every episode stores it, so it is compressed."""
+
+    durations: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=2**31)], ...],
+        Meta(min_length=1, max_length=ANIMATION_FRAME_LIMIT),
+    ]
+    """How long each image is shown, in milliseconds."""
+    palette: Annotated[bytes, Meta(min_length=3 * 256, max_length=3 * 256)]
+    compressed: Annotated[bytes, Meta(max_length=ANIMATION_BYTES_LIMIT)]
+
+    def __post_init__(self) -> None:
+        self.indices()
+
+    def indices(self) -> bytes:
+        """Return the palette index of each pixel of each image."""
+        length = len(self.durations) * SIZE * SIZE
+        try:
+            indices = zlib.decompressobj().decompress(self.compressed, length + 1)
+        except zlib.error as error:
+            raise ValueError(f"the animation is damaged: {error}") from None
+        if len(indices) != length:
+            raise ValueError(f"the animation does not hold {len(self.durations)} images")
+        return indices
+
+
+class Picture(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Raw RGB rows at the scale of the 96×96 frame. They repeat in both directions."""
 
     width: Annotated[int, Meta(ge=1, le=PICTURE_SIDE_LIMIT)]
     height: Annotated[int, Meta(ge=1, le=PICTURE_SIDE_LIMIT)]
     rgb: bytes
+    animation: Animation | None = None
+    """If there is one, it plays in place of `rgb`, which is its first image."""
 
     def __post_init__(self) -> None:
         if len(self.rgb) != self.width * self.height * 3:
             raise ValueError(f"{len(self.rgb)} bytes are not a {self.width}×{self.height} picture")
 
 
-class Variant(Struct, frozen=True, forbid_unknown_fields=True):
-    """The defaults are stock CarRacing."""
+def _always_encoded(default: T) -> T:
+    """Declare a default that `omit_defaults` does not leave out."""
+    return field(default_factory=lambda: default)
+
+
+class Variant(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How CarRacing is drawn. The defaults are stock CarRacing.
+
+    Episode ids and job names are hashes of an encoded variant. The fields of format 1 are
+    therefore always encoded, and later fields only where they differ from their defaults.
+    """
 
     name: Annotated[str, Meta(min_length=1, max_length=100)]
-    ground: Colour = (102, 204, 102)
-    patches: Colour = (102, 230, 102)
-    road: Colour = (102, 102, 102)
-    car: Colour = (204, 0, 0)
-    kerbs: tuple[Colour, Colour] = ((255, 255, 255), (255, 0, 0))
-    shuffle: bool = False
-    """Draw the ground, patches, road and car colours anew for each episode."""
-    zoom: Annotated[float, Meta(ge=0.25, le=4)] = 1.0
-    background: Literal["plain", "noise", "picture"] | Picture = "plain"
-    """What takes the place of the ground and its patches. "picture" is a generated one."""
-    drift: tuple[Drift, Drift] = (0.0, 0.0)
+    ground: Colour = _always_encoded((102, 204, 102))
+    patches: Colour = _always_encoded((102, 230, 102))
+    road: Colour = _always_encoded((102, 102, 102))
+    car: Colour = _always_encoded((204, 0, 0))
+    kerbs: tuple[Colour, Colour] = _always_encoded(((255, 255, 255), (255, 0, 0)))
+    shuffle: bool = _always_encoded(False)
+    """Whether each episode gets new random colours for the ground, patches, road and car."""
+    zoom: Annotated[float, Meta(ge=0.25, le=4)] = _always_encoded(1.0)
+    background: Literal["plain", "noise", "picture", "animated"] | Picture = _always_encoded(
+        "plain"
+    )
+    """What replaces the ground and its patches. "picture" and "animated" are generated."""
+    drift: tuple[Offset, Offset] = _always_encoded((0.0, 0.0))
     """How far a picture moves each frame, right and down, in pixels of the 96×96 frame."""
-    fog: Share = 0.0
+    fog: Share = _always_encoded(0.0)
     """How much of the scene the fog hides at the top of the frame. It clears towards the car."""
-    fog_colour: Colour = (215, 218, 225)
-    overlays: Annotated[tuple[Overlay, ...], Meta(max_length=OVERLAY_LIMIT)] = ()
-    """Later ones cover earlier ones."""
+    fog_colour: Colour = _always_encoded((215, 218, 225))
+    overlays: Annotated[tuple[Overlay, ...], Meta(max_length=OVERLAY_LIMIT)] = _always_encoded(())
+    """Later overlays cover earlier ones."""
+
+    mirror: bool = False
+    """Whether left and right are swapped in the scene. The controls are not swapped."""
+    rotation: Annotated[float, Meta(ge=-360, le=360)] = 0.0
+    """How far the scene is turned clockwise about its centre, in degrees."""
+    shift: tuple[Offset, Offset] = (0.0, 0.0)
+    """How far the scene is moved right and down, in pixels of the 96×96 frame."""
+    tilt: Annotated[float, Meta(ge=0, le=60)] = 0.0
+    """How far the camera swings back from overhead, in degrees. It gives perspective."""
+    stripes: Stripes | None = None
+    outline: bool = False
+    """Whether only the road's edges are drawn, in the road's colour."""
+    darkness: Share = 0.0
+    """How much light is lost outside the headlights' beam."""
+    sensor_noise: Annotated[float, Meta(ge=0, le=64)] = 0.0
+    """The standard deviation of the noise added to the scene on each frame, in levels of 255."""
+    dashboard: bool = True
+    """Without the dashboard, the scene fills the frame."""
+
+    def __post_init__(self) -> None:
+        if self.stripes and self.background != "plain":
+            raise ValueError("stripes and background both replace the ground; keep one of them")
+        # `omit_defaults` tests identity, and equal variants must encode to equal bytes.
+        for name, default in zip(self.__struct_fields__[1:], self.__struct_defaults__, strict=True):
+            if getattr(self, name) == default:
+                force_setattr(self, name, default)
+
+    @property
+    def scene_height(self) -> float:
+        """The share of the frame's rows, from the top, that shows the scene."""
+        return SCENE_HEIGHT if self.dashboard else 1.0
+
+    @property
+    def textured(self) -> bool:
+        """Whether a texture replaces the ground's colours."""
+        return self.background != "plain" or self.stripes is not None

@@ -2,27 +2,46 @@
 
 import os
 import re
+import zlib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
 from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.spec import SIZE
 from p3o_teleop.utils.files import PathLike, read_toml, require_known, user_path
-from p3o_teleop.variants.builtin import BUILT_IN, random_variant
-from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Overlay, Picture, Variant
+from p3o_teleop.variants.builtin import BUILT_IN, mixed_variant, random_variant
+from p3o_teleop.variants.definition import (
+    ANIMATION_BYTES_LIMIT,
+    ANIMATION_FRAME_LIMIT,
+    PICTURE_SIDE_LIMIT,
+    Animation,
+    Colour,
+    Overlay,
+    Picture,
+    Stripes,
+    Variant,
+)
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 VariantLike = Variant | dict[str, Any] | PathLike
 
 _FILE_KEYS = [key.replace("overlays", "overlay") for key in Variant.__struct_fields__]
 _COLOUR_KEYS = ("ground", "patches", "road", "car", "fog_colour", "colour")
-_BACKGROUNDS = ("plain", "noise", "picture")
+_BACKGROUNDS = ("plain", "noise", "picture", "animated")
+_COLOUR_PAIR_KEYS = ("kerbs", "colours")
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
+"""Other formats with several images, such as a phone's JPEG, hold previews or pages."""
+_ANIMATION_PIXEL_LIMIT = 1_100_000_000
 
 
 def load_variant(variant: VariantLike) -> Variant:
-    """Resolve a built-in name, `random-SEED` or the path of a TOML file."""
+    """Resolve a built-in name, `random-SEED`, `mixed-SEED` or the path of a TOML file."""
     if isinstance(variant, Variant):
         return variant
     if isinstance(variant, dict):  # as JSON keeps a variant, in an environment's spec for one
@@ -33,8 +52,8 @@ def load_variant(variant: VariantLike) -> Variant:
     name = os.fspath(variant)
     if name in BUILT_IN:
         return BUILT_IN[name]
-    if seeded := re.fullmatch(r"random-([0-9]{1,18})", name):
-        return random_variant(int(seeded[1]))
+    if seeded := re.fullmatch(r"(random|mixed)-([0-9]{1,18})", name):
+        return (random_variant if seeded[1] == "random" else mixed_variant)(int(seeded[2]))
     path = user_path(name)
     if path.is_file():
         try:
@@ -50,22 +69,36 @@ def _read(path: Path) -> Variant:
     fields = {"name": path.stem} | _with_colours(read_toml(path), _FILE_KEYS)
     if "ground" in fields:
         fields.setdefault("patches", fields["ground"])
-    if isinstance(fields.get("kerbs"), list):
-        fields["kerbs"] = [_colour("kerbs", colour) for colour in fields["kerbs"]]
+    if "stripes" in fields:
+        fields["stripes"] = _stripes(fields["stripes"])
     overlays = fields.pop("overlay", [])
     if not isinstance(overlays, list) or not all(isinstance(each, dict) for each in overlays):
         raise ValueError("overlay: start each rectangle with a line [[overlay]]")
     fields["overlays"] = [_with_colours(each, Overlay.__struct_fields__) for each in overlays]
     if fields.get("background", "plain") not in _BACKGROUNDS:
-        fields["background"] = _picture(path.parent, str(fields["background"]))
+        ground = msgspec.convert(fields.get("ground", BUILT_IN["env1"].ground), Colour)
+        fields["background"] = _picture(path.parent, str(fields["background"]), ground)
     return msgspec.convert(fields, Variant)
+
+
+def _stripes(value: object) -> dict[str, Any] | None:
+    if isinstance(value, bool):
+        return {} if value else None
+    if not isinstance(value, dict):
+        raise ValueError("stripes: write stripes = true, or put its keys under a line [stripes]")
+    but_road = {key: each for key, each in value.items() if key != "road"}  # which is no colour
+    return value | _with_colours(but_road, Stripes.__struct_fields__)
 
 
 def _with_colours(table: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
     require_known(table, keys)
-    return {
-        key: _colour(key, value) if key in _COLOUR_KEYS else value for key, value in table.items()
-    }
+    parsed = dict(table)
+    for key, value in table.items():
+        if key in _COLOUR_KEYS:
+            parsed[key] = _colour(key, value)
+        elif key in _COLOUR_PAIR_KEYS and isinstance(value, list):
+            parsed[key] = [_colour(key, colour) for colour in value]
+    return parsed
 
 
 def _colour(key: str, value: object) -> list[int]:
@@ -81,19 +114,62 @@ def _colour(key: str, value: object) -> list[int]:
     )
 
 
-def _picture(folder: Path, name: str) -> Picture:
-    """The image, scaled so that its shorter side spans the frame."""
+def _picture(folder: Path, name: str, ground: Colour) -> Picture:
+    """Read an image or an animation, scaled so that its shorter side spans the frame."""
     from PIL import Image, ImageOps
 
     path = folder / user_path(name)
     if not path.is_file():
         beside = sorted(each.name for each in path.parent.glob("*.*"))[:20]
-        mend = suggest(path.name, [*_BACKGROUNDS, *beside])
-        raise ValueError(f"background: there is no image {path}; {mend}")
+        fix = suggest(path.name, [*_BACKGROUNDS, *beside])
+        raise ValueError(f"background: there is no image {path}; {fix}")
     try:
         with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file).convert("RGB")
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            count = getattr(file, "n_frames", 1) if file.format in _ANIMATED_FORMATS else 1
+            if count > 1:
+                return _animated_picture(file, count, ground)
+            image = _as_seen(file, ground)
+    except (OSError, SyntaxError, EOFError, IndexError, Image.DecompressionBombError) as error:
         raise ValueError(f"background: cannot read {path} as an image: {error}") from None
     width, height = (min(SIZE * side // min(image.size), PICTURE_SIDE_LIMIT) for side in image.size)
     return Picture(width, height, ImageOps.fit(image, (width, height)).tobytes())
+
+
+def _animated_picture(file: "Image", count: int, ground: Colour) -> Picture:
+    from PIL import Image, ImageOps
+
+    if count > ANIMATION_FRAME_LIMIT or count * file.width * file.height > _ANIMATION_PIXEL_LIMIT:
+        raise ValueError(
+            f"background: the animation has {count} frames of {file.width}×{file.height}, and the"
+            f" limit is {ANIMATION_FRAME_LIMIT} frames of 1920×1080; shorten it or scale it down"
+        )
+    first = int(file.info.get("default_image", False))  # an APNG's still for viewers that need one
+    strip, durations = Image.new("RGB", (SIZE, SIZE * (count - first))), []
+    for index in range(count - first):
+        file.seek(first + index)
+        strip.paste(ImageOps.fit(_as_seen(file, ground), (SIZE, SIZE)), (0, SIZE * index))
+        duration = round(file.info.get("duration", 0))
+        durations.append(duration if duration > 10 else 100)  # as browsers play it
+    for colours in (256, 64, 16, 4):  # At two bits a pixel, every animation fits.
+        indexed = strip.quantize(colours, Image.Quantize.MAXCOVERAGE)
+        compressed = zlib.compress(indexed.tobytes())
+        if len(compressed) <= ANIMATION_BYTES_LIMIT:
+            break
+    palette = bytes(indexed.getpalette() or ()).ljust(3 * 256, b"\0")
+    animation = Animation(tuple(durations), palette, compressed)
+    return Picture(SIZE, SIZE, strip.crop((0, 0, SIZE, SIZE)).tobytes(), animation)
+
+
+def _as_seen(file: "Image", ground: Colour) -> "Image":
+    """Return the image upright and in 8-bit RGB, with `ground` behind its transparent parts."""
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(file)
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these levels, not scale them.
+        levels = np.asarray(image)
+        white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
+        grey = np.round(levels / white * 255).clip(0, 255)
+        alpha = 255 * (levels != image.info.get("transparency", -1))
+        image = Image.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
+    behind = Image.new("RGBA", image.size, ground)
+    return Image.alpha_composite(behind, image.convert("RGBA")).convert("RGB")

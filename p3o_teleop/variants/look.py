@@ -6,87 +6,154 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.spec import CAR_POSITION, SCENE_HEIGHT, SIZE, Pixels
+from p3o_teleop.spec import CAR_POSITION, FPS, SIZE, Pixels
 from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants.builtin import recolour
-from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Picture, Variant
+from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Animation, Picture, Variant
+from p3o_teleop.variants.projection import SCREEN_SCALE, projection_of
 
 Palette = NDArray[np.float32]
 """Shape (6, 3), in levels of 0 to 255."""
 GROUND, PATCHES, ROAD, CAR, EVEN_KERB, ODD_KERB = range(6)
-Mask = NDArray[np.uint8]
-"""Shape (rows above the dashboard, width): how much of each pixel is ground, out of 255."""
+Masks = NDArray[np.uint8]
+"""Shape (2, rows of the scene, width): how much of each pixel is ground and road, out of 255."""
+GROUND_MASK, ROAD_MASK = range(2)
+Floats = NDArray[np.float64]
 
 _NOISE_SIDE = 256
+_NO_NOISE = 128  # the level of the sensor noise's texture that changes nothing
+_BEAM_ANGLE, _BEAM_RANGE, _GLOW_RANGE = 0.7, 42.0, 7.0  # radians to each side, and world units
 
 
 def palette_of(variant: Variant, look_seed: int) -> Palette:
-    """An episode's colours. Under a background the ground is black, for `compose` to add to."""
+    """Return an episode's colours. A textured surface is black, for `compose` to add to."""
     if variant.shuffle:
         variant = recolour(variant, np.random.default_rng([look_seed, 1]))
     colours = [variant.ground, variant.patches, variant.road, variant.car, *variant.kerbs]
     palette = np.array(colours, np.float32)
-    if variant.background != "plain":
+    if variant.textured:
         palette[[GROUND, PATCHES]] = 0
+    if variant.stripes:
+        palette[ROAD] = 0
     return palette
 
 
-class Effects(NamedTuple):
-    """What `compose` needs for one size of image. An effect that is absent has no rows."""
+class Texture(NamedTuple):
+    """A repeating image at the scale of the 96×96 frame, so that every size shows the same."""
 
-    background: Pixels
-    """One period of the background, and then one image's worth more in each direction."""
-    period: tuple[int, int]
+    images: Pixels
+    """Shape (images, rows, columns, 3). If it moves, its rows run on for one frame's width."""
+    columns: int
+    """The width after which it repeats."""
+    ends: NDArray[np.int64]
+    """The millisecond of the loop at which each image ends."""
     drift: tuple[float, float]
-    """Both in pixels of the 96×96 frame, across and down, so that every size shows the same."""
     jumps: bool
-    """The background lies at a new random place on every frame."""
+    """Whether it lies at a new random place on every frame."""
+
+
+class Effects(NamedTuple):
+    """What `compose` needs for one size of image. An effect that is absent has empty arrays."""
+
+    ground: Texture
+    road: Texture
     keep: NDArray[np.uint16]
     add: NDArray[np.uint16]
-    """Fog and overlays together: a level becomes (level × keep + add) / 256."""
+    """Darkness, fog and overlays together: a level becomes (level × keep + add) / 256."""
+    sensor_noise: Texture
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def effects_of(variant: Variant, width: int, height: int) -> Effects:
-    background = _background(variant)
-    period = background.shape[1], background.shape[0]
-    for axis, side in enumerate((height, width) if len(background) else ()):
-        length = background.shape[axis] * side // SIZE + side
-        background = background.take(np.arange(length) * SIZE // side, axis, mode="wrap")
-    drift, jumps = (float(variant.drift[0]), float(variant.drift[1])), variant.background == "noise"
-    return Effects(background, period, drift, jumps, *_veil(variant, width, height))
+    ground, road, sensor_noise = _textures_of(variant)
+    keep, add = _veil(variant, width, height)
+    return Effects(ground, road, keep, add, sensor_noise)
 
 
-def _background(variant: Variant) -> Pixels:
+@lru_cache(maxsize=32)
+def _textures_of(variant: Variant) -> tuple[Texture, Texture, Texture]:
+    """Return the textures of the ground, the road and the sensor noise."""
+    ground = road = sensor_noise = _texture(np.empty((0, 0, 0, 3), np.uint8))
+    noise_shape = 1, _NOISE_SIDE, _NOISE_SIDE, 3
     match variant.background:
+        case Picture(animation=Animation() as animation):
+            palette = np.frombuffer(animation.palette, np.uint8).reshape(-1, 3)
+            indices = np.frombuffer(animation.indices(), np.uint8).reshape(-1, SIZE, SIZE)
+            ground = _texture(palette[indices], variant.drift, animation.durations)
         case Picture(columns, rows, rgb):
-            return np.frombuffer(rgb, np.uint8).reshape(rows, columns, 3)
+            image = np.frombuffer(rgb, np.uint8).reshape(1, rows, columns, 3)
+            ground = _texture(image, variant.drift)
         case "picture":
-            return _generated_picture()
+            ground = _texture(_clouds(PICTURE_SIDE_LIMIT, PICTURE_SIDE_LIMIT)[None], variant.drift)
+        case "animated":
+            images = _clouds(64, SIZE, SIZE)
+            ground = _texture(images, variant.drift, (40,) * len(images))
         case "noise":
-            return np.random.default_rng(0).integers(0, 256, (_NOISE_SIDE,) * 2 + (3,), np.uint8)
-        case _:
-            return np.empty((0, 0, 3), np.uint8)
+            image = np.random.default_rng(0).integers(0, 256, noise_shape, np.uint8)
+            ground = _texture(image, jumps=True)
+    if stripes := variant.stripes:
+        line = np.array(stripes.colours, np.uint8)[np.arange(SIZE) // stripes.width % 2]
+        vertical = np.broadcast_to(line, (1, SIZE, SIZE, 3))
+        ground, road = _texture(vertical), _texture(vertical.swapaxes(1, 2))
+        if stripes.road == "vertical":
+            ground, road = road, ground
+    if variant.sensor_noise:
+        levels = np.random.default_rng(1).normal(_NO_NOISE, variant.sensor_noise, noise_shape)
+        sensor_noise = _texture(levels.round().clip(0, 255).astype(np.uint8), jumps=True)
+    return ground, road, sensor_noise
+
+
+def _texture(
+    images: Pixels,
+    drift: tuple[float, float] = (0.0, 0.0),
+    durations: tuple[int, ...] = (1,),
+    *,
+    jumps: bool = False,
+) -> Texture:
+    columns = images.shape[2]
+    length = columns + SIZE if jumps or drift[0] else SIZE
+    padded = images.take(np.arange(length if columns else 0), 2, mode="wrap")
+    ends = np.cumsum(durations, dtype=np.int64)
+    return Texture(padded, columns, ends, (float(drift[0]), float(drift[1])), jumps)
 
 
 @cache
-def _generated_picture() -> Pixels:
-    """Seamless clouds of every colour, with detail at all scales, as photographs have."""
-    side = PICTURE_SIDE_LIMIT
-    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))
-    white = np.random.default_rng(0).standard_normal((3, side, side))
-    clouds = np.fft.irfft2(np.fft.rfft2(white) / (frequency + 0.02) ** 2)
+def _clouds(*shape: int) -> Pixels:
+    """Return seamless clouds of every colour, with detail at all scales, as photographs have."""
+    frequency = np.fft.rfftfreq(shape[-1])
+    for side in shape[-2::-1]:
+        frequency = np.hypot.outer(np.fft.fftfreq(side), frequency)
+    white = np.random.default_rng(0).standard_normal((3, *shape))
+    axes = range(1, white.ndim)
+    spectrum = np.fft.rfftn(white, axes=axes) / (frequency + 0.02) ** len(shape)
+    clouds = np.fft.irfftn(spectrum, axes=axes)
     levels: Pixels = (127.5 + 127.5 * np.tanh(0.8 * clouds / clouds.std())).astype(np.uint8)
-    return levels.transpose(1, 2, 0).copy()
+    return np.moveaxis(levels, 0, -1).copy()
+
+
+def _headlights(variant: Variant, x: Floats, y: Floats) -> Floats:
+    """Return how well the car lights each place in the frame, from 0 to 1."""
+    inverse = np.linalg.inv(projection_of(variant))
+    right, ahead, nearness = (row[0] * x + row[1] * y + row[2] for row in inverse)
+    distance = np.hypot(right, ahead) / (np.maximum(nearness, 1e-6) * SCREEN_SCALE * variant.zoom)
+    across = np.clip((_BEAM_ANGLE - np.abs(np.arctan2(right, ahead))) / 0.3 + 0.5, 0, 1)
+    beam = across * np.exp(-((distance / _BEAM_RANGE) ** 4))
+    light: Floats = 1 - (1 - beam) * (1 - 0.7 * np.exp(-((distance / _GLOW_RANGE) ** 2)))
+    return light
 
 
 def _veil(variant: Variant, width: int, height: int) -> tuple[NDArray[np.uint16], ...]:
-    if not variant.fog and not variant.overlays:
+    if not (variant.fog or variant.overlays or variant.darkness):
         return np.empty((0, 0, 3), np.uint16), np.empty((0, 0, 3), np.uint16)
     y, x = (np.arange(height)[:, None] + 0.5) / height, (np.arange(width) + 0.5) / width
-    distance = np.hypot(x - CAR_POSITION[0], y - CAR_POSITION[1]) / CAR_POSITION[1]
-    fog = (variant.fog * np.minimum(distance, 1) * (y < SCENE_HEIGHT))[..., None]
+    car_x, car_y, _ = projection_of(variant)[:, 2]
+    in_scene = y < variant.scene_height
+    distance = np.hypot(x - car_x, y - car_y) / CAR_POSITION[1]
+    fog = (variant.fog * np.minimum(distance, 1) * in_scene)[..., None]
     keep, add = np.repeat(1 - fog, 3, axis=2), fog * variant.fog_colour
+    if variant.darkness:
+        light = (1 - variant.darkness * (1 - _headlights(variant, x, y)) * in_scene)[..., None]
+        keep, add = keep * light, add * light
     for overlay in variant.overlays:
         rows = _covered(overlay.y, overlay.height, height)
         columns = _covered(overlay.x, overlay.width, width)
@@ -104,33 +171,83 @@ def _covered(start: float, length: float, pixels: int) -> NDArray[np.float64]:
 
 
 @kernel
-def compose(image: Pixels, ground: Mask, effects: Effects, frame: int, look_seed: int) -> None:
-    """Lay the background, fog and overlays onto `image`, in place."""
-    if len(effects.background):
-        _add_background(image, ground, effects, frame, look_seed)
+def compose(image: Pixels, masks: Masks, effects: Effects, frame: int, look_seed: int) -> None:
+    """Add the textures, darkness, fog, overlays and sensor noise to `image`, in place."""
+    if len(effects.ground.images):
+        _add_texture(image, masks[GROUND_MASK], effects.ground, frame, look_seed)
+    if len(effects.road.images):
+        _add_texture(image, masks[ROAD_MASK], effects.road, frame, look_seed)
     levels, keep, add = image.reshape(-1), effects.keep.reshape(-1), effects.add.reshape(-1)
     for i in range(len(keep)):
         levels[i] = np.uint16(levels[i] * keep[i] + add[i]) >> 8
+    if len(effects.sensor_noise.images):
+        _add_sensor_noise(image, masks.shape[1], effects.sensor_noise, frame, look_seed ^ 1 << 62)
 
 
 @kernel
-def _add_background(image: Pixels, ground: Mask, effects: Effects, frame: int, seed: int) -> None:
+def _add_texture(image: Pixels, mask: Pixels, texture: Texture, frame: int, seed: int) -> None:
     height, width = image.shape[:2]
-    columns, rows = effects.period
-    if effects.jumps:
+    source, top, left = _visible_part(texture, width, height, frame, seed)
+    levels, shares = image.reshape(-1), mask.reshape(-1)
+    for y in range(len(mask)):
+        row = np.uint64(_row_start(texture, width, height, top + y) + 3 * left)
+        for x in range(np.uint64(width)):
+            pixel = np.uint64(y * width) + x
+            for channel in range(np.uint64(3)):
+                i, j = np.uint64(3) * pixel + channel, row + np.uint64(3) * x + channel
+                extra = np.uint16(source[j] * shares[pixel] + 255) >> 8
+                levels[i] = min(np.uint16(levels[i] + extra), np.uint16(255))
+
+
+@kernel
+def _add_sensor_noise(image: Pixels, rows: int, texture: Texture, frame: int, seed: int) -> None:
+    height, width = image.shape[:2]
+    source, top, left = _visible_part(texture, width, height, frame, seed)
+    levels = image.reshape(-1)
+    for y in range(rows):
+        row = np.uint64(_row_start(texture, width, height, top + y) + 3 * left)
+        for x in range(np.uint64(3 * width)):
+            i = np.uint64(3 * y * width) + x
+            level = np.int16(np.int16(levels[i]) + np.int16(source[row + x]) - _NO_NOISE)
+            levels[i] = min(max(level, np.int16(0)), np.int16(255))
+
+
+@kernel
+def _visible_part(
+    texture: Texture, width: int, height: int, frame: int, seed: int
+) -> tuple[Pixels, int, int]:
+    """Return the texture's levels on this frame, and the top and left of the part that shows.
+
+    For a frame of another width than 96, the rows are cut and stretched to that width.
+    """
+    rows, columns = texture.images.shape[1], texture.columns
+    time = frame + int(_uniform(seed, 0) * 1e6)
+    if texture.jumps:
         top = int(_uniform(seed, 2 * frame) * rows)
         left = int(_uniform(seed, 2 * frame + 1) * columns)
     else:
-        time = frame + int(_uniform(seed, 0) * 1e6)
-        top, left = int(-effects.drift[1] * time) % rows, int(-effects.drift[0] * time) % columns
-    top, left = top * height // SIZE, left * width // SIZE
-    for y in range(len(ground)):
-        row, shares = image[y].reshape(-1), ground[y]
-        behind = effects.background[top + y, left : left + width].reshape(-1)
-        for x in range(width):
+        top, left = int(-texture.drift[1] * time) % rows, int(-texture.drift[0] * time) % columns
+    shown = 0
+    while texture.ends[shown] <= time * 1000 // FPS % texture.ends[-1]:
+        shown += 1
+    source, top, left = texture.images[shown], top * height // SIZE, left * width // SIZE
+    if width == SIZE:
+        return source.reshape(-1), top, left
+    stretched = np.empty((rows, width, 3), np.uint8)
+    for x in range(width):
+        column = (left + x) * SIZE // width
+        for y in range(rows):
             for channel in range(3):
-                extra = np.uint16(behind[3 * x + channel] * shares[x] + 255) >> 8
-                row[3 * x + channel] = min(np.uint16(row[3 * x + channel] + extra), np.uint16(255))
+                stretched[y, x, channel] = source[y, column, channel]
+    return stretched.reshape(-1), top, 0
+
+
+@kernel
+def _row_start(texture: Texture, width: int, height: int, y: int) -> int:
+    """Return where the frame's row `y` starts in the levels that `_visible_part` gives."""
+    _, rows, length, _ = texture.images.shape
+    start: int = y * SIZE // height % rows * 3 * (length if width == SIZE else width)
+    return start
 
 
 @kernel

@@ -10,13 +10,14 @@ import pytest
 from p3o_teleop.utils import jit
 from tests.commands import read_only
 
-KERNEL = "from jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
+KERNEL = "from utils.jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
 CALL = "from sim.outer import outer; print(outer(), len(outer.stats.cache_hits))"
 
 
 @pytest.fixture
 def package(tmp_path):
-    shutil.copy(jit.__file__, tmp_path)
+    (tmp_path / "utils").mkdir()
+    shutil.copy(jit.__file__, tmp_path / "utils")
     (tmp_path / "sim").mkdir()
     outer = KERNEL.format("from sim.inner import inner", "outer", "inner()")
     (tmp_path / "sim" / "outer.py").write_text(outer)
