@@ -31,7 +31,7 @@ from p3o_datasets import (
 )
 from p3o_datasets.formats.exporting import export
 from p3o_datasets.formats.importing import Facts, import_laps
-from p3o_datasets.store import codec
+from p3o_datasets.store import schema
 from p3o_datasets.store.verification import verify
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.errors import BadInputError, P3OError
@@ -132,10 +132,10 @@ def mutate_under_checksum(data, rng):
     """Mend the checksum afterwards, so that the mutation reaches the parser behind it."""
     head, found, rest = data.partition(b'{"crc32c":')
     if not found:
-        return codec.with_checksum(mutate(data[: -codec.CHECKSUM_BYTES], rng))
+        return schema.with_checksum(mutate(data[: -schema.CHECKSUM_BYTES], rng))
     tail = b"}}" if head else b"}"
     content = mutate(rest.partition(b'"content":')[2].removesuffix(tail), rng)
-    return b'%s{"crc32c":%d,"content":%s%s' % (head, codec.checksum(content), content, tail)
+    return b'%s{"crc32c":%d,"content":%s%s' % (head, schema.checksum(content), content, tail)
 
 
 def read_everything(path):

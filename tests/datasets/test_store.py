@@ -23,7 +23,7 @@ from p3o_datasets import (
     episode_to_bytes,
     open_store,
 )
-from p3o_datasets.store import codec, folder
+from p3o_datasets.store import folder, schema
 from p3o_datasets.store.verification import verify
 from p3o_teleop.errors import BadInputError
 from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
@@ -53,7 +53,7 @@ def test_the_wire_refuses_a_path_for_an_id_and_an_endless_episode(field, value):
 @pytest.mark.parametrize("size", [10, 10**7])
 def test_a_chunk_that_would_unpack_to_another_size_is_refused(size):
     parcel = msgspec.msgpack.decode(episode_to_bytes(made_up()))
-    parcel["chunks"][0] = codec.with_checksum(zstd.compress(bytes(size)))
+    parcel["chunks"][0] = schema.with_checksum(zstd.compress(bytes(size)))
     with pytest.raises(BadInputError, match="does not hold an array"):
         episode_from_bytes(msgspec.msgpack.encode(parcel))
 
@@ -93,7 +93,7 @@ def test_the_last_verdict_on_a_frame_stands(edits):
 @given(st.text(min_size=1, max_size=50))
 def test_text_in_any_script_is_stored_exactly(text):
     labels = Labels(note=text).with_tag(text)
-    assert codec.unseal(codec.seal(labels), Labels) == labels
+    assert schema.unseal(schema.seal(labels), Labels) == labels
 
 
 def test_usable_frames_follow_labels_and_only():

@@ -6,8 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
-from p3o_datasets.commands.selection import find_episode, find_episodes, intact, parse_span
+from p3o_datasets.commands.arguments import (
+    Episodes,
+    Frames,
+    OneEpisode,
+    StorePath,
+    Tags,
+    Text,
+    find_episode,
+    find_episodes,
+    intact,
+    parse_span,
+)
 from p3o_datasets.store import suggestions
 from p3o_datasets.store.episode import Episode
 from p3o_datasets.store.labels import Labels, Range

@@ -1,28 +1,36 @@
-"""One finished episode, whose arrays are read and checked when they are first used."""
+"""A finished episode, whose arrays are read and checked on first use, and its form as bytes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
+from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
-from p3o_datasets.store import codec
 from p3o_datasets.store.labels import Labels, fold
 from p3o_datasets.store.schema import (
     CHUNK_FRAMES,
     DRIVER_KINDS,
+    FILE_BYTES_LIMIT,
+    FORMAT_VERSION,
+    FRAME_LIMIT,
     DamagedError,
     DriverKind,
     Ending,
     Info,
     Setup,
+    decode_chunk,
+    encode_chunk,
+    require_storable,
 )
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import FPS, Actions, Pixels
 
 Arrays = Mapping[str, NDArray[Any]]
 SHORT_ID = 8
-"""How much of an id is shown."""
+"""The number of an id's digits that are shown."""
 
 
 class Episode:
@@ -33,7 +41,7 @@ class Episode:
     """
 
     def __init__(self, info: Info, labels: Labels, read: Callable[[str], bytes]) -> None:
-        """`read` gives a file of the episode's folder, or raises DamagedError."""
+        """`read` returns a file of the episode's folder, or raises DamagedError."""
         self.info, self.labels, self.read = info, labels, read
         self.id, self.variant, self.frames = info.id, info.variant, info.frames
         self.seed, self.look_seed, self.stride = info.seed, info.look_seed, info.stride
@@ -44,7 +52,7 @@ class Episode:
         return f"<Episode {self.short_id}: {self.frames} frames in {self.variant.name}>"
 
     def copy(self) -> "Episode":
-        """The same episode with no array in memory."""
+        """Return the same episode without its cached arrays."""
         return Episode(self.info, self.labels, self.read)
 
     @property
@@ -71,7 +79,7 @@ class Episode:
 
     @property
     def observation_count(self) -> int:
-        """T+1, or T for an import that came without its last observation."""
+        """This is T+1, or T for an import that came without its last observation."""
         return self.info.layouts()["observations"].shape[0]
 
     @cached_property
@@ -112,7 +120,7 @@ class Episode:
         return np.where(stored == old, np.uint8(new), stored)
 
     def observation(self, frame: int) -> Pixels:
-        """One observation, at the cost of its chunk alone."""
+        """Return one observation, reading only its chunk."""
         chunk, row = divmod(range(self.observation_count)[frame], CHUNK_FRAMES)
         last = self._last_read
         if last is None or last[0] != chunk:
@@ -121,14 +129,14 @@ class Episode:
         return observation
 
     def picked(self, only: Iterable[str]) -> NDArray[np.bool_]:
-        """Shape (T,): frames with one of these tags or drivers' names, or all if none is given."""
+        """Return a mask of the frames with one of these tags or driver names, or of all frames."""
         wanted = [only] if isinstance(only, str) else list(only)
         if not wanted or (self.driver_name and fold(self.driver_name) in map(fold, wanted)):
             return np.ones(self.frames, bool)
         return self.labels.tagged(wanted, self.frames)
 
     def usable(self, only: Iterable[str] = ()) -> NDArray[np.bool_]:
-        """Shape (T,): the frames that may be imitated.
+        """Return a mask of the frames that may be imitated.
 
         They are picked by `only`, and are not bad, trimmed, deleted or driven by the agent.
         """
@@ -146,15 +154,15 @@ class Episode:
         layout = self.info.layouts()[name]
         key = layout.key(chunk)
         try:
-            rows = codec.decode_chunk(layout, self.read(key))
-            _require_meaningful(name, rows)
+            rows = decode_chunk(layout, self.read(key))
+            _require_valid_values(name, rows)
         except DamagedError as error:
             raise self.damage(key, error) from None
         rows.flags.writeable = False
         return rows[: layout.shape[0] - chunk * layout.chunk_rows]
 
     def array(self, name: str) -> NDArray[Any]:
-        """An array as it is stored, read afresh."""
+        """Read an array as it is stored, without caching it."""
         layout = self.info.layouts()[name]
         array = np.empty(layout.shape, layout.dtype)
         for chunk in layout.chunks:
@@ -164,7 +172,7 @@ class Episode:
         return array
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """All of them, read afresh."""
+        """Read every array, without caching any."""
         return {name: self.array(name) for name in self.info.layouts()}
 
     def damage(self, key: str, cause: object) -> DamagedError:
@@ -174,7 +182,7 @@ class Episode:
         return None if name in self.info.absent else self.array(name)
 
 
-def _require_meaningful(name: str, rows: NDArray[Any]) -> None:
+def _require_valid_values(name: str, rows: NDArray[Any]) -> None:
     if rows.dtype.kind == "f" and not np.isfinite(rows).all():
         raise DamagedError("holds NaN or infinity")
     if name == "drivers" and rows.max() >= len(DRIVER_KINDS):
@@ -195,7 +203,7 @@ def describe(setup: Setup, ending: Ending, arrays: Arrays, observation_count: in
 
 
 def encode_arrays(info: Info, arrays: Arrays) -> dict[str, bytes]:
-    """The chunks of the given arrays, by key."""
+    """Return the encoded chunks of the given arrays, by key."""
     chunks = {}
     for name, array in arrays.items():
         layout = info.layouts()[name]
@@ -203,14 +211,67 @@ def encode_arrays(info: Info, arrays: Arrays) -> dict[str, bytes]:
             raise ValueError(f"{name} has shape {array.shape}, not {layout.shape}")
         for chunk in layout.chunks:
             rows = array[chunk * layout.chunk_rows :][: layout.chunk_rows]
-            chunks[layout.key(chunk)] = codec.encode_chunk(layout, rows)
+            chunks[layout.key(chunk)] = encode_chunk(layout, rows)
     return chunks
 
 
 def make_episode(setup: Setup, ending: Ending, **arrays: NDArray[Any]) -> Episode:
-    """An episode in memory, from `observations`, `actions` and any of the other arrays."""
+    """Make an episode in memory from `observations`, `actions` and any of the other arrays."""
     driver = np.full(len(arrays["actions"]), DRIVER_KINDS.index(setup.driver), np.uint8)
     arrays.setdefault("drivers", driver)
     info = describe(setup, ending, arrays, len(arrays["observations"]))
-    codec.require_storable(info)
+    require_storable(info)
     return Episode(info, Labels(), encode_arrays(info, arrays).__getitem__)
+
+
+EPISODE_BYTES_LIMIT = 3 * 2**30
+"""The size limit for a sent episode, which allows 30 minutes of incompressible frames."""
+
+
+class _Version(Struct):
+    version: int
+
+
+class _Message(Struct, forbid_unknown_fields=True):
+    version: int
+    info: Info
+    labels: Labels
+    chunks: Annotated[list[memoryview], Meta(max_length=FRAME_LIMIT // CHUNK_FRAMES + 8)]
+    """The chunks are in the order of `Info.chunk_keys`, so the sender names no file."""
+
+
+def episode_to_bytes(episode: Episode) -> bytes:
+    """Encode an episode for sending, or raise DamagedError if it is damaged."""
+    episode.check()
+    chunks = [memoryview(episode.read(key)) for key in episode.info.chunk_keys()]
+    return msgspec.msgpack.encode(_Message(FORMAT_VERSION, episode.info, episode.labels, chunks))
+
+
+def episode_from_bytes(data: bytes | bytearray | memoryview) -> Episode:
+    """Check every chunk, in constant memory, and return an episode that is a view of `data`."""
+    try:
+        message = _unpack(data)
+        chunks: Mapping[str, memoryview] = dict(
+            zip(message.info.chunk_keys(), message.chunks, strict=True)
+        )
+        episode = Episode(message.info, message.labels, lambda key: bytes(chunks[key]))
+        episode.check()
+    except (ValueError, msgspec.DecodeError, RecursionError, DamagedError) as error:
+        raise BadInputError(f"not a whole episode: {ascii(str(error))[1:-1][:200]}") from None
+    return episode
+
+
+def _unpack(data: bytes | bytearray | memoryview) -> _Message:
+    if len(data) > EPISODE_BYTES_LIMIT:
+        raise ValueError(f"it is larger than {EPISODE_BYTES_LIMIT:,} bytes")
+    version = msgspec.msgpack.decode(data, type=_Version).version
+    if version != FORMAT_VERSION:
+        raise ValueError(f"it has format version {version}, and this p3o reads {FORMAT_VERSION}")
+    message = msgspec.msgpack.decode(data, type=_Message)
+    message.labels.require_within(message.info.frames)
+    expected = sum(1 for _ in message.info.chunk_keys())
+    if len(message.chunks) != expected:
+        raise ValueError(f"it has {len(message.chunks)} of its {expected} chunks")
+    if max(map(len, message.chunks)) > FILE_BYTES_LIMIT:
+        raise ValueError(f"a chunk is larger than {FILE_BYTES_LIMIT:,} bytes")
+    return message

@@ -1,4 +1,4 @@
-"""A store's files: where they lie, and the order of writes that keeps them whole."""
+"""The layout of a store's files, and the order of writes that keeps them valid after a crash."""
 
 import shutil
 import uuid
@@ -14,11 +14,21 @@ import msgspec
 from filelock import BaseFileLock, FileLock
 from msgspec import Struct
 
-from p3o_datasets.store import codec
-from p3o_datasets.store.codec import METADATA
 from p3o_datasets.store.episode import SHORT_ID
 from p3o_datasets.store.labels import Labels, merge_labels, with_history
-from p3o_datasets.store.schema import FORMAT_VERSION, DamagedError, Info
+from p3o_datasets.store.schema import FILE_BYTES_LIMIT as FILE_BYTES_LIMIT
+from p3o_datasets.store.schema import (
+    FORMAT_VERSION,
+    METADATA,
+    DamagedError,
+    Info,
+    array_metadata,
+    group_attributes,
+    group_metadata,
+    parse,
+    seal,
+    unseal,
+)
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils.files import fsync, rename, sync_folder, write_atomically
 
@@ -30,9 +40,7 @@ REMOVED = f"{LABELS}/removed"
 """Holds the labels of removed episodes, which apply again if a merge brings the episode back."""
 REPLACED_SUFFIX = ".replaced"
 MARKERS = METADATA, f"{EPISODES}/{METADATA}"
-"""Both say what the store is, so that it outlives the loss of either."""
-FILE_BYTES_LIMIT = 16 * 2**20
-"""Twice the largest file of the longest episode."""
+"""Both files identify the store, so it still opens if one of them is lost."""
 
 
 class _Marker(Struct):
@@ -41,7 +49,7 @@ class _Marker(Struct):
 
 
 KNOWN_MARKERS = [
-    codec.group_metadata(msgspec.json.encode(_Marker("p3o-store", version)))
+    group_metadata(msgspec.json.encode(_Marker("p3o-store", version)))
     for version in range(1, FORMAT_VERSION + 1)
 ]
 MARKER = KNOWN_MARKERS[-1]
@@ -65,14 +73,14 @@ def read_episode_file(root: Root, episode_id: str, key: str) -> bytes:
 
 
 def is_store(root: Root) -> bool:
-    """Whether this is a store. One in a newer format is refused."""
+    """Return whether this is a store, and refuse one in a newer format."""
     if root.name == EPISODES and not (root / EPISODES).exists():
         return False  # This is a store's inner folder, which holds the second marker.
     versions = []
     for key in MARKERS:
         with suppress(DamagedError):
-            attributes = codec.group_attributes(read_file(root, key))
-            versions.append(codec.parse(attributes, _Marker).version)
+            attributes = group_attributes(read_file(root, key))
+            versions.append(parse(attributes, _Marker).version)
     if max(versions, default=0) > FORMAT_VERSION:
         raise BadInputError(
             f"{root}: store format version {max(versions)} is newer than version "
@@ -93,33 +101,33 @@ def _read_document(root: Root, key: str, episode_id: str, how: Callable[[bytes],
 
 
 def read_labels(root: Root, episode_id: str) -> Labels:
-    parse = partial(codec.unseal, kind=Labels)
-    return _read_document(root, labels_key(episode_id), episode_id, parse)
+    decode = partial(unseal, kind=Labels)
+    return _read_document(root, labels_key(episode_id), episode_id, decode)
 
 
 def read_info(root: Root, episode_id: str) -> Info:
-    def parse(data: bytes) -> Info:
-        info = codec.unseal(codec.group_attributes(data), Info)
+    def decode(data: bytes) -> Info:
+        info = unseal(group_attributes(data), Info)
         if info.id != episode_id:
             raise DamagedError("describes another episode")
         return info
 
-    return _read_document(root, f"{EPISODES}/{episode_id}/{METADATA}", episode_id, parse)
+    return _read_document(root, f"{EPISODES}/{episode_id}/{METADATA}", episode_id, decode)
 
 
 def array_metadata_files(info: Info) -> dict[str, bytes]:
-    """These need no checksum, because they follow from `info`, which has one."""
+    """Return the arrays' metadata files. They follow from `info`, so they need no checksum."""
     layouts = info.layouts().items()
-    return {f"{name}/{METADATA}": codec.array_metadata(layout) for name, layout in layouts}
+    return {f"{name}/{METADATA}": array_metadata(layout) for name, layout in layouts}
 
 
 def metadata_files(info: Info) -> dict[str, bytes]:
-    """The files of an episode's folder that are not chunks."""
-    return array_metadata_files(info) | {METADATA: codec.group_metadata(codec.seal(info))}
+    """Return the files of an episode's folder that are not chunks."""
+    return array_metadata_files(info) | {METADATA: group_metadata(seal(info))}
 
 
 def lay_out(root: Path) -> None:
-    """Make whatever the store lacks of its folders and markers."""
+    """Create any folder or marker that the store lacks, and bring the markers up to date."""
     for key in MARKERS:
         path = root / key
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -129,13 +137,13 @@ def lay_out(root: Path) -> None:
 
 
 def store_lock(root: Path) -> BaseFileLock:
-    """Held to change labels or to publish an episode. Readers need no lock."""
+    """Return the lock for changing labels or publishing an episode. Readers need no lock."""
     return FileLock(root / ".lock", poll_interval=0.005)
 
 
 def write_labels(root: Path, episode_id: str, labels: Labels) -> None:
     lay_out(root)  # This raises the format version, so that an older p3o refuses the store.
-    write_atomically(root / labels_key(episode_id), codec.seal(labels))
+    write_atomically(root / labels_key(episode_id), seal(labels))
 
 
 def set_labels_aside(root: Path, episode_id: str) -> None:
@@ -161,7 +169,7 @@ def settle_replacement(root: Path, replaced: Path) -> None:
 class Draft:
     """An episode's folder while it is being written. Readers never look in it.
 
-    Its lock tells a live writer from a dead one, since the system frees a dead process's locks.
+    The lock shows whether its writer is alive, because the system frees a dead process's locks.
     Every method can be called again after it fails.
     """
 
@@ -209,7 +217,7 @@ class Draft:
             removed_key = f"{REMOVED}/{info.id}.json"
             for key in (labels_key(info.id), removed_key):
                 with suppress(DamagedError):
-                    kept = with_history(codec.unseal(read_file(self.root, key), Labels), old)
+                    kept = with_history(unseal(read_file(self.root, key), Labels), old)
                     labels = merge_labels(kept, with_history(labels, info), info.frames)
             # Labels go first, so that an episode without them is known to have lost them.
             write_labels(self.root, info.id, labels)
@@ -228,7 +236,7 @@ class Draft:
     def withdraw_labels(self) -> None:
         """Set aside labels that `publish` wrote just before its process died."""
         with suppress(DamagedError), store_lock(self.root):
-            info = codec.unseal(codec.group_attributes(read_file(self.path, METADATA)), Info)
+            info = unseal(group_attributes(read_file(self.path, METADATA)), Info)
             if not (self.root / EPISODES / info.id).exists():
                 set_labels_aside(self.root, info.id)
 

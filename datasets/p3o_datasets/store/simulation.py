@@ -9,10 +9,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from p3o_datasets.store.episode import Episode, make_episode
+from p3o_datasets.store.episode import Episode, episode_from_bytes, episode_to_bytes, make_episode
 from p3o_datasets.store.labels import spans
 from p3o_datasets.store.schema import Setup, library_versions, this_platform
-from p3o_datasets.store.wire import episode_from_bytes, episode_to_bytes
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.spec import FRAME_SHAPE, Actions, Pose
 from p3o_teleop.utils.processes import spread, usable_cores
@@ -26,9 +25,9 @@ Made = TypeVar("Made")
 REWARD_TOLERANCE = 1e-4
 """Other tools round rewards to float32."""
 _LEAST_FRAMES_A_PROCESS = 1000
-"""Fewer would not repay its start."""
+"""With fewer frames, starting a process takes longer than it saves."""
 _MOST_FRAMES_TO_SEND = 30_000
-"""Another process is sent an episode whole. Here it is read a chunk at a time."""
+"""A longer episode is read chunk by chunk in this process, because sending it would copy it all."""
 
 
 def simulate(
@@ -62,7 +61,7 @@ def _unpacked(work: Callable[[Episode], Made], data: bytes) -> Made:
 
 
 def _derived(episode: Episode, how: object) -> Setup:
-    """The setup of an episode made from this one. The same making gives the same id."""
+    """Return the setup for an episode that is made from this one. Its id follows from `how`."""
     fields = {name: getattr(episode.info, name) for name in Setup.__struct_fields__}
     derived_id = hashlib.sha256(msgspec.json.encode([episode.id, how])).hexdigest()[:32]
     fields.update(driver=episode.driver, driver_name=episode.driver_name)
@@ -78,7 +77,7 @@ def _require_redrawable(episode: Episode) -> None:
 
 
 def redraw(episode: Episode, variant: Variant) -> Episode:
-    """The same drive in another look, simulated again on Gymnasium's engine."""
+    """Simulate the episode again on Gymnasium's engine, and draw it in another variant."""
     _require_redrawable(episode)
     observations = np.empty((episode.frames + 1, *FRAME_SHAPE), np.uint8)
     poses = np.empty((episode.frames + 1, len(Pose._fields)), np.float32)
@@ -116,7 +115,7 @@ def _redrawn_bytes(variant: Variant, episode: Episode) -> bytes:
 
 
 def usable_parts(episode: Episode, only: Iterable[str]) -> Iterator[Episode]:
-    """Each run of frames that training would use, as an episode."""
+    """Yield each run of frames that training would use as an episode."""
     for start, stop in spans(episode.usable(only)):
         if (start, stop) == (0, episode.frames):
             yield episode

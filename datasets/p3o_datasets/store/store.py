@@ -12,12 +12,20 @@ from typing import Literal, overload
 import numpy as np
 from msgspec.structs import replace
 
-from p3o_datasets.store import codec, folder
+from p3o_datasets.store import folder
 from p3o_datasets.store.episode import SHORT_ID, Episode
 from p3o_datasets.store.folder import EPISODES, INCOMING, Draft, Root
 from p3o_datasets.store.labels import Field, Labels, merge_labels, record_edit, with_history
-from p3o_datasets.store.recovery import recover
-from p3o_datasets.store.schema import ID_PATTERN, DamagedError, DriverKind, Info
+from p3o_datasets.store.recording import recover
+from p3o_datasets.store.schema import (
+    FILE_BYTES_LIMIT,
+    ID_PATTERN,
+    DamagedError,
+    DriverKind,
+    Info,
+    require_storable,
+    seal,
+)
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils.files import PathLike, rename, user_path, write_atomically
 
@@ -36,9 +44,9 @@ class Store(Sequence[Episode]):
         self.refresh()
 
     def refresh(self) -> None:
-        """Look at the disk again, first recovering laps whose recorder has died."""
+        """Look at the disk again, first recovering episodes whose recorder has died."""
         self.damaged = recover(self.root) if isinstance(self.root, Path) else {}
-        """Id to what is wrong, for episodes whose metadata or labels cannot be read."""
+        """The problem with each episode whose metadata or labels cannot be read, by id."""
         entries = {}
         for episode_id in self.ids():
             try:
@@ -77,7 +85,7 @@ class Store(Sequence[Episode]):
 
     @cached_property
     def id(self) -> str:
-        """Random, and made when first asked for. It tells a store from a new one in its place."""
+        """A random id, made on first use, that distinguishes a store from a new one at its path."""
         path = self.writable() / "id"
         with folder.store_lock(path.parent):
             if not path.is_file() or not re.match(ID_PATTERN.encode(), path.read_bytes()):
@@ -85,18 +93,18 @@ class Store(Sequence[Episode]):
             return path.read_text()
 
     def ids(self) -> list[str]:
-        """Every id on disk, deleted and damaged episodes included."""
+        """Return every id on disk, including those of deleted and damaged episodes."""
         episodes = self.root / EPISODES
         names = [entry.name for entry in episodes.iterdir()] if episodes.is_dir() else []
         return sorted(name for name in names if re.match(ID_PATTERN, name))
 
     def everything(self) -> list[Episode]:
-        """The episodes, with those in the bin."""
+        """Return the episodes, including those in the bin."""
         entries = sorted(self._entries.values(), key=lambda entry: (entry[0].started, entry[0].id))
         return [self._episode(*entry) for entry in entries]
 
     def stamp(self) -> list[int]:
-        """Changes when an episode arrives or a label is saved. Cheap enough for every frame."""
+        """Return a value that changes when an episode or a label is saved. It is cheap to poll."""
         places = (self.root / name for name in (EPISODES, folder.LABELS))
         return [p.stat().st_mtime_ns for p in places if isinstance(p, Path) and p.exists()]
 
@@ -277,9 +285,9 @@ def _cannot_repair(copy: Episode) -> DamagedError:
 def _require_valid(labels: Labels, info: Info) -> None:
     try:
         labels.require_within(info.frames)
-        codec.require_storable(labels)
-        if len(codec.seal(labels)) > folder.FILE_BYTES_LIMIT:
-            raise ValueError(f"they take more than {folder.FILE_BYTES_LIMIT:,} bytes")
+        require_storable(labels)
+        if len(seal(labels)) > FILE_BYTES_LIMIT:
+            raise ValueError(f"they take more than {FILE_BYTES_LIMIT:,} bytes")
     except ValueError as error:
         raise BadInputError(f"cannot label episode {info.id[:SHORT_ID]}: {error}") from None
 
@@ -316,7 +324,7 @@ def open_store(path: PathLike) -> Store:
 
 
 def require_room_for_store(path: PathLike) -> None:
-    """Refuse a path at which `create_store` would, without touching it."""
+    """Raise the error that `create_store` would raise for this path, without writing anything."""
     path = user_path(path)
     if path.is_file() or path.suffix.lower() == ".zip":
         raise BadInputError(f"{path}: a store that is written to is a folder; give a folder")

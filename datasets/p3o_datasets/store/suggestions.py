@@ -8,16 +8,16 @@ from p3o_datasets.store.labels import BAD, GOOD, RANGE_LIMIT, Labels, Range, Spa
 from p3o_teleop.spec import FPS, GAS, Pose
 
 SHORTEST_FRAMES = 5
-"""Anything briefer is a wheel over the kerb, or a twitch."""
+"""Shorter stretches, such as a wheel over the kerb, are not suggested."""
 JOINED_GAP_FRAMES = 40
-"""A car that goes round and round in one spin gets one suggestion."""
+"""Stretches that are this close are joined, so that one spin gets one suggestion."""
 SPIN_SLIP = np.radians(45)
 """A car whose nose is this far from the way it is going has lost its grip."""
 SPIN_LEAST_SPEED = 8.0
 
 
 def suggest_labels(episode: Episode) -> list[Range]:
-    """Bad ranges, marked as automatic, with the reason as their note.
+    """Return bad ranges, marked as automatic, with the reason as their note.
 
     Only an idle start can be told from the actions. The rest need the seed and poses.
     """
@@ -34,13 +34,13 @@ def suggest_labels(episode: Episode) -> list[Range]:
 
 
 def pending(suggestions: list[Range], labels: Labels, frames: int) -> list[Range]:
-    """Those that would change anything, and that no "good" range overrules."""
+    """Return the suggestions that would change anything and that no "good" range overrules."""
     decided = ~labels.kept(frames) | Labels(ranges=labels.ranges).tagged([GOOD], frames)
     return [each for each in suggestions if not decided[each.start : each.stop].all()]
 
 
 def accept(labels: Labels, suggestions: list[Range]) -> Labels:
-    """Frames that a person has marked as good stay good."""
+    """Add the suggestions to the labels. Frames that a person has marked as good stay good."""
     good = [each for each in labels.ranges if fold(each.tag) == GOOD]
     for each in [*suggestions, *good]:
         labels = labels.with_range(each)

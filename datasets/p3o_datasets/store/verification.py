@@ -25,13 +25,13 @@ from p3o_teleop.utils.files import rename, write_atomically
 
 class Finding(Struct, frozen=True):
     id: str | None
-    """None for a file that belongs to the whole store."""
+    """This is None for a file that belongs to the whole store."""
     status: Literal["ok", "drifted", "damaged"]
     detail: str
 
 
 def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
-    """One finding for each episode, those in the bin included, and one for each other fault."""
+    """Return a finding for each episode, including those in the bin, and for each other fault."""
     findings = [Finding(key, "damaged", cause) for key, cause in store.damaged.items()]
     for key in folder.MARKERS:
         if all(any(_wrong_files(store.root, {key: each})) for each in folder.KNOWN_MARKERS):
@@ -50,7 +50,7 @@ def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
 
 
 def repair(store: Store) -> list[str]:
-    """Write again the files that hold no driving. Returns what was done, a line each."""
+    """Rewrite the damaged files that hold no driving, and return a line for each action."""
     root, done = store.writable(), []
     folder.lay_out(root)
     with folder.store_lock(root):
@@ -127,7 +127,7 @@ def _first_difference(episode: Episode) -> str | None:
 
 
 def _other_engine(episode: Episode) -> str:
-    """The platform and libraries of the recording that are not the ones here."""
+    """Name the platform and libraries of the recording that differ from those in use now."""
     then, now = episode.info.versions, library_versions()
     others = [
         f"{name} {then[name]}"
