@@ -51,6 +51,11 @@ class Episode:
     def __repr__(self) -> str:
         return f"<Episode {self.short_id}: {self.frames} frames in {self.variant.name}>"
 
+    def __reduce__(self) -> tuple[type["Episode"], tuple[object, ...]]:
+        """Pickle the chunks as they are stored, so that a worker process needs no store."""
+        chunks = {key: self.read(key) for key in self.info.chunk_keys()}
+        return Episode, (self.info, self.labels, chunks.__getitem__)
+
     def copy(self) -> "Episode":
         """Return the same episode without its cached arrays."""
         return Episode(self.info, self.labels, self.read)

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -384,11 +385,10 @@ def _complete_observations(draft: Draft, journal: Journal) -> Journal:
             stored = decode_chunk(layout, read_file(draft.path, layout.key(chunk)))
             if [checksum(frame.tobytes()) for frame in stored[: len(seen)]] == seen:
                 continue
-        for _ in range(simulated, start):
-            next(steps)
         frames: list[Pixels] = []
-        for expected in seen:
-            frame = next(steps)[0].observe()
+        needed = islice(steps, start - simulated, None)
+        for expected, (env, _) in zip(seen, needed, strict=False):
+            frame = env.observe()
             if checksum(frame.tobytes()) != expected:
                 break
             frames.append(frame.copy())

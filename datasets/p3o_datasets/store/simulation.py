@@ -3,22 +3,20 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from p3o_datasets.store.episode import Episode, episode_from_bytes, episode_to_bytes, make_episode
+from p3o_datasets.store.episode import Episode, make_episode
 from p3o_datasets.store.labels import spans
 from p3o_datasets.store.schema import Setup, library_versions, this_platform
+from p3o_teleop.envs.target import TargetEnv, load_target, replay
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.spec import FRAME_SHAPE, Actions, Pose
 from p3o_teleop.utils.processes import spread, usable_cores
 from p3o_teleop.variants import Variant
-
-if TYPE_CHECKING:
-    from p3o_teleop.envs.box2d import VariantCarRacing
 
 Made = TypeVar("Made")
 
@@ -32,32 +30,27 @@ _MOST_FRAMES_TO_SEND = 30_000
 
 def simulate(
     setup: Setup, actions: Actions, variant: Variant | None = None
-) -> Iterator[tuple["VariantCarRacing", float]]:
-    """The environment and its last reward, at reset and after each action.
+) -> Iterator[tuple[TargetEnv, float]]:
+    """Yield the environment and its last reward, at reset and after each action.
 
-    Nothing is drawn unless the caller asks the environment to `observe()`.
+    It stops early if the episode ends. Nothing is drawn unless the caller calls `observe()`.
     """
-    from p3o_teleop.envs.box2d import VariantCarRacing
-
-    env = VariantCarRacing(variant or setup.variant)
-    env.reset(seed=setup.seed, options={"look_seed": setup.look_seed})
+    if setup.seed is None:
+        return
+    env = load_target(variant or setup.variant).make_env()
+    env.reset(setup.seed, setup.look_seed)
     yield env, 0.0
-    for action in actions:
-        reward, _ = env.advance(action)
-        yield env, reward
+    for step in replay(env, actions):
+        yield env, step.reward
 
 
-def on_every_core(work: Callable[[Episode], Made], episodes: Sequence[Episode]) -> Iterator[Made]:
-    """`map`, for work that simulates each episode. `work` and its results must pickle."""
-    repaying = sum(each.frames for each in episodes) // _LEAST_FRAMES_A_PROCESS
-    width = min(usable_cores(), len(episodes), repaying)
+def map_episodes(work: Callable[[Episode], Made], episodes: Sequence[Episode]) -> Iterator[Made]:
+    """Apply `work` to each episode, in parallel if that is faster. It must be picklable."""
+    worthwhile = sum(each.frames for each in episodes) // _LEAST_FRAMES_A_PROCESS
+    width = min(usable_cores(), len(episodes), worthwhile)
     if width < 2 or any(each.frames > _MOST_FRAMES_TO_SEND for each in episodes):
         return (work(each.copy()) for each in episodes)
-    return spread(partial(_unpacked, work), map(episode_to_bytes, episodes), width)
-
-
-def _unpacked(work: Callable[[Episode], Made], data: bytes) -> Made:
-    return work(episode_from_bytes(data))
+    return spread(work, episodes, width)
 
 
 def _derived(episode: Episode, how: object) -> Setup:
@@ -81,10 +74,11 @@ def redraw(episode: Episode, variant: Variant) -> Episode:
     _require_redrawable(episode)
     observations = np.empty((episode.frames + 1, *FRAME_SHAPE), np.uint8)
     poses = np.empty((episode.frames + 1, len(Pose._fields)), np.float32)
-    rewards = np.empty(episode.frames + 1)
+    rewards = np.full(episode.frames + 1, np.nan)
     for frame, (env, reward) in enumerate(simulate(episode.info, episode.actions, variant)):
         observations[frame], poses[frame], rewards[frame] = env.observe(), env.pose, reward
-    if episode.rewards is not None and abs(rewards[1:] - episode.rewards).max() > REWARD_TOLERANCE:
+    recorded = rewards[1:] if episode.rewards is None else episode.rewards
+    if not np.allclose(rewards[1:], recorded, rtol=0, atol=REWARD_TOLERANCE):
         raise P3OError(
             f"episode {episode.short_id} drives differently here than where it was recorded; "
             "redraw it there"
@@ -107,11 +101,7 @@ def redraw(episode: Episode, variant: Variant) -> Episode:
 def redraw_all(episodes: Sequence[Episode], variant: Variant) -> Iterator[Episode]:
     for each in episodes:
         _require_redrawable(each)
-    return map(episode_from_bytes, on_every_core(partial(_redrawn_bytes, variant), episodes))
-
-
-def _redrawn_bytes(variant: Variant, episode: Episode) -> bytes:
-    return episode_to_bytes(redraw(episode, variant))
+    return map_episodes(partial(redraw, variant=variant), episodes)
 
 
 def usable_parts(episode: Episode, only: Iterable[str]) -> Iterator[Episode]:

@@ -17,7 +17,7 @@ from p3o_datasets.store.schema import (
     library_versions,
     this_platform,
 )
-from p3o_datasets.store.simulation import REWARD_TOLERANCE, on_every_core, simulate
+from p3o_datasets.store.simulation import REWARD_TOLERANCE, map_episodes, simulate
 from p3o_datasets.store.store import Store
 from p3o_teleop.utils.console import progress_bar
 from p3o_teleop.utils.files import rename, write_atomically
@@ -44,7 +44,7 @@ def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
         found = {e.id: _check(store, e) for e in bar.track(episodes, description="checking")}
         recorded = [e for e in episodes if e.ending != "imported" and e.seed is not None]
         whole = [e for e in recorded if simulating and found[e.id].status == "ok"]
-        for each in bar.track(on_every_core(_compare, whole), len(whole), description="simulating"):
+        for each in bar.track(map_episodes(_compare, whole), len(whole), description="simulating"):
             found[str(each.id)] = each
     return [*findings, *found.values()]
 
@@ -117,13 +117,13 @@ def _compare(episode: Episode) -> Finding:
 
 def _first_difference(episode: Episode) -> str | None:
     steps = simulate(episode.info, episode.actions)
-    rewards = episode.rewards
+    rewards, frame = episode.rewards, 0
     for frame, (env, reward) in zip(range(episode.observation_count), steps, strict=False):
         if frame and rewards is not None and abs(reward - rewards[frame - 1]) > REWARD_TOLERANCE:
             return f"reward {frame - 1}"
         if not np.array_equal(env.observe(), episode.observation(frame)):
             return f"observation {frame}"
-    return None
+    return "its length" if frame + 1 < episode.observation_count else None
 
 
 def _other_engine(episode: Episode) -> str:
