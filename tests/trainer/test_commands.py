@@ -1,16 +1,20 @@
+import json
 import os
 from inspect import signature
 
 import gymnasium
 import pytest
+from msgspec.structs import replace
 
-from p3o_datasets import create_store
+from p3o_datasets import Episode, create_store
 from p3o_teleop.cli import main
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.variants import BUILT_IN
+from p3o_teleop.variants import BUILT_IN, Variant
 from p3o_trainer import api, cli, evaluate, load_policy, transfer
+from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.policy_files import SHIPPED_SOURCE
+from p3o_trainer.runner.checkpoint import create_run
 from tests.commands import p3o_json
 
 OWN_POLICY = """
@@ -75,14 +79,59 @@ def test_the_function_takes_the_options_of_its_command(name):
     assert command | {"started": None} == function | {"json": False}
 
 
-def test_resuming_names_an_option_that_it_cannot_change(store, tmp_path, capsys):
-    run = transfer(store, tmp_path / "run", method="zero-shot", frames=5000)
-    transfer(store, run, method="zero-shot", frames=5000, resume=True)
-    assert not capsys.readouterr().err
-    transfer(store, run, frames=9000, resume=True)
-    assert capsys.readouterr().err.startswith("--frames has no effect")
+def test_resuming_refuses_each_option_that_it_cannot_change(store, tmp_path):
+    same = {"method": "zero-shot", "frames": 5000, "seed": 3, "variant": "env6", "source": "source"}
+    run = transfer(store, tmp_path / "run", **same)
+    assert transfer(store, run, resume=True, device="cpu", **same).run == run.run
+    changed = {
+        "method": "p3o-repaint",
+        "frames": 9000,
+        "seconds": 5,
+        "seed": 0,
+        "variant": "env1",
+        "source": run,
+        "only": "wet",
+        "settings": {"rate": 1},
+    }
+    for name, value in changed.items():
+        with pytest.raises(BadInputError, match=f"--{name} differs"):
+            transfer(store, run, resume=True, **{name: value})
     with pytest.raises(BadInputError, match="a run of p3o transfer"):
         api.pretrain(run, resume=True)
+
+    source = create_run(tmp_path / "source", BUILT_IN["env0"], RunConfig("pretrain")).path
+    for name, value in {"size": 96, "actions": "gaussian", "variant": "env1"}.items():
+        with pytest.raises(BadInputError, match=f"--{name} differs"):
+            api.pretrain(source, resume=True, **{name: value})
+
+
+@pytest.mark.parametrize("method", ["bc", "ppo"])
+def test_a_run_that_cannot_drive_exits_with_1_also_when_resumed(store, tmp_path, capsys, method):
+    command = ["transfer", str(store), "--out", str(tmp_path / "run")]
+    for options in (f"--method {method} --frames 5000 --settings updates 1", "--resume"):
+        with pytest.raises(SystemExit) as exited:
+            main([*command, *options.split()])
+        assert exited.value.code == 1
+        assert "training failed" in capsys.readouterr().err
+
+
+def test_eval_claims_no_interval_for_one_track_and_no_test_score_for_seen_tracks(capsys):
+    def output(options):
+        main(f"eval source --engine fast {options}".split())
+        return capsys.readouterr().out
+
+    line = output("--tracks 1")
+    assert "±" not in line
+    assert "not a test score" not in line
+    assert "not a test score: it includes selection" in output("--tracks 2 --first-seed 9999")
+    result = json.loads(output("--tracks 1 --first-seed 20000 --json"))
+    assert (result["ci95"], result["unseen"], result["seed_ranges"]) == (None, False, ["training"])
+
+
+def test_a_store_with_only_test_tracks_is_refused_with_that_cause(lap, tmp_path):
+    create_store(tmp_path / "laps").add(Episode(replace(lap.info, seed=7), lap.labels, lap.read))
+    with pytest.raises(BadInputError, match="1 episode on test tracks"):
+        transfer(tmp_path / "laps", tmp_path / "run")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +145,12 @@ def test_resuming_names_an_option_that_it_cannot_change(store, tmp_path, capsys)
         ("transfer laps --out new --variant env2", "no episode in env2"),
         ("transfer laps --out new --method p30", 'did you mean "p3o"'),
         ("transfer laps --out new --only nobody", "no frames"),
+        ("transfer laps --out new --method ppo --only wet", "leave out --only"),
+        ("transfer laps --out new --method zero-shot --settings rate 1", "leave out --settings"),
+        ("transfer laps --out new --method p3o-step1 --settings patience 2", "score_every"),
+        ("transfer laps --out new --method pretrain", "p3o pretrain"),
+        ("transfer laps --out new --settings gamma nan", "finite"),
+        ("eval source --method bc", "leave out --method"),
         ("transfer laps --out new --frames 100", "too few"),
         ("transfer laps --out new --seconds 0", "--seconds"),
         ("transfer laps --out new --settings rat 1", 'did you mean "rate"'),
@@ -125,12 +180,16 @@ def test_bad_input_gets_one_line_and_touches_nothing(
     assert sorted(store.parent.rglob("*")) == before
 
 
-def test_a_store_of_two_variants_asks_which(store, tmp_path):
-    create_store(store).add(scripted_lap(BUILT_IN["env2"], 0, 0, "quarter"))
-    with pytest.raises(BadInputError, match=r"mixes variants \(env6, env2\)"):
+def test_a_store_of_two_variants_asks_which_and_takes_a_custom_ones_name(store, tmp_path):
+    snow = Variant("snow", ground=(240, 240, 250))
+    create_store(store).add(scripted_lap(snow, 0, 0, frames=100))
+    with pytest.raises(BadInputError, match=r"mixes variants \(env6, snow\)"):
         transfer(store, tmp_path / "run")
-    run = transfer(store, tmp_path / "run", variant="env2", method="zero-shot", frames=5000)
-    assert load_policy(run).variant == BUILT_IN["env2"]
+    with pytest.raises(BadInputError, match='tag or driver "nobody"'):
+        transfer(store, tmp_path / "run", only="nobody")
+    run = transfer(store, tmp_path / "run", variant="snow", method="zero-shot", frames=5000)
+    assert load_policy(run).variant == snow
+    assert evaluate(run, "snow", 1, engine="fast") == evaluate(run, snow, 1, engine="fast")
 
 
 def test_a_policy_of_a_newer_format_is_refused_by_name(tmp_path):

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
@@ -11,10 +12,10 @@ import pytest
 from nbclient import NotebookClient
 
 from p3o_teleop.cli import COMMANDS, main
-from p3o_teleop.errors import BadInputError
+from p3o_teleop.errors import BadInputError, TooLowError
 from p3o_trainer import load_policy, transfer
 from p3o_trainer.runs import Run
-from p3o_trainer.service.exhibit import Exhibit
+from p3o_trainer.service.scheduler import RunViewer
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,7 +63,10 @@ def test_the_python_page_scores_what_evaluate_does(store):
 
 def test_a_users_method_runs_its_own_stage(store):
     method = f"{ROOT / 'examples' / 'own_method.py'}:method"
-    run = Run.open(transfer(store, "run", method=method, frames=8000))
+    with suppress(TooLowError):  # The budget is too small for this method to drive.
+        transfer(store, "run", method=method, frames=8000)
+    run = Run.open("run")
+    assert load_policy("run").agent.kind == "plain"
     assert [*dict.fromkeys(each.stage for each in run.metrics())] == ["source", "match", "tune"]
 
 
@@ -71,7 +75,9 @@ def test_a_stable_baselines_policy_is_prompted_and_stays_frozen(store, monkeypat
     monkeypatch.setattr(sys, "argv", [example, "1"])
     theirs = runpy.run_path(example, run_name="__main__")["source"]().network.state_dict()
     source, settings = f"{example}:source", {"updates": 1, "num_envs": 2, "Align.updates": 20}
-    run = Run.open(transfer(store, "run", source=source, frames=8000, settings=settings))
+    with pytest.raises(TooLowError):  # The source was trained for only one rollout.
+        transfer(store, "run", source=source, frames=8000, settings=settings)
+    run = Run.open("run")
     assert run.metrics()[-1].stage == "step 2"
 
     ours = load_policy(run.latest, source).agent.foreign.network.state_dict()
@@ -79,7 +85,7 @@ def test_a_stable_baselines_policy_is_prompted_and_stays_frozen(store, monkeypat
     with pytest.raises(BadInputError, match="--source"):
         load_policy(run.path)
     with pytest.raises(BadInputError, match="cannot be watched"):
-        Exhibit(run.path)
+        RunViewer(run.path)
 
 
 def test_the_notebook_runs():

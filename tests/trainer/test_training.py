@@ -1,6 +1,9 @@
+import errno
 import hashlib
 import shutil
+import zlib
 from contextlib import closing
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -8,8 +11,8 @@ import torch
 from msgspec.structs import replace
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from p3o_datasets import Labels, Range, create_store, open_store
-from p3o_teleop.errors import BadInputError, P3OError
+from p3o_datasets import Episode, Labels, Range, create_store, open_store
+from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.protocol.messages import METHOD_NAMES
 from p3o_teleop.variants import BUILT_IN, Overlay, Variant
 from p3o_trainer import evaluate, load_policy, pretrain, transfer
@@ -17,7 +20,6 @@ from p3o_trainer.config import PolicyConfig, RunConfig
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.methods import METHODS, PRETRAIN
 from p3o_trainer.policy_files import SHIPPED_SOURCE, load_agent, unpack
-from p3o_trainer.runner.devices import suited_to
 from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
 
@@ -26,6 +28,11 @@ ENV6 = BUILT_IN["env6"]
 
 def fast_score(policy, variant=None):
     return evaluate(policy, variant, 8, engine="fast").mean
+
+
+def weights_in(file):
+    tensors = unpack(file.read_bytes())[0]
+    return zlib.crc32(b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors)))
 
 
 def step_until(runner, condition):
@@ -38,7 +45,7 @@ def test_every_named_method_is_defined():
     assert {*METHOD_NAMES, PRETRAIN} == set(METHODS)
 
 
-def test_a_quarter_of_a_lap_mends_a_failing_source_within_its_frames(store, tmp_path):
+def test_a_quarter_of_a_lap_repairs_a_failing_source_within_its_frames(store, tmp_path):
     result = transfer(store, tmp_path / "run", frames=20_000)
     assert fast_score("source", "env6") < 100
     assert fast_score(result) > 900
@@ -48,8 +55,13 @@ def test_a_quarter_of_a_lap_mends_a_failing_source_within_its_frames(store, tmp_
     assert {metric.stage for metric in run.metrics()} == {"source", "step 1", "step 2"}
     assert result.selection_score == max(m.score for m in run.metrics() if m.score is not None)
     assert run.record.source_sha256 == hashlib.sha256(SHIPPED_SOURCE.read_bytes()).hexdigest()
-    logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Tensors("score")
+    logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("score")
     assert len(logged) == sum(metric.score is not None for metric in run.metrics())
+    assert run.record.version == version("p3o-teleop")
+    assert (run.record.stages[-1].kind, run.record.stages[-1].settings["gamma"]) == ("PPO", 0.98)
+    assert [file.name for file in (run.path / "tensorboard").iterdir()] == [
+        "events.out.tfevents.p3o"  # TensorBoard's default name holds the host name.
+    ]
 
 
 @pytest.mark.parametrize(("method", "part"), [("p3o", "prompt"), ("p3o-repaint", "correction")])
@@ -68,7 +80,7 @@ def test_both_steps_leave_the_source_untouched(lap, tmp_path, method, part):
 
 
 @pytest.mark.parametrize("name", ["noise", "shuffle"])
-def test_step_1_alone_learns_a_look_with_no_fixed_colours(tmp_path, name):
+def test_step_1_alone_learns_a_variant_with_no_fixed_colours(tmp_path, name):
     create_store(tmp_path / "laps").add(scripted_lap(BUILT_IN[name], 0, 0, "quarter"))
     run = transfer(tmp_path / "laps", tmp_path / "run", method="p3o-repaint-step1", frames=50_000)
     assert fast_score(run) > 850
@@ -84,14 +96,11 @@ def test_the_papers_input_and_actions_make_a_source(store, tmp_path):
     policy = PolicyConfig(size=96, actions="gaussian")
     source = tmp_path / "source"
     pretrain(source, variant=ENV6, size=96, actions="gaussian", settings=tiny)
-    run = transfer(
-        store,
-        tmp_path / "run",
-        source=source,
-        method="p3o-step1",
-        frames=5000,
-        settings={"updates": 2},
-    )
+    run = tmp_path / "run"
+    with pytest.raises(TooLowError):
+        transfer(
+            store, run, source=source, method="p3o-step1", frames=5000, settings={"updates": 2}
+        )
     shutil.rmtree(source)
     driver = load_policy(run)
     assert driver.agent.config == policy
@@ -131,33 +140,66 @@ def test_nan_stops_the_run_and_keeps_the_best(tmp_path):
         assert resumed.agent.is_finite()
 
 
-def test_new_labels_are_recorded_and_never_cost_the_best_policy(store, tmp_path):
-    config = RunConfig("p3o-repaint-step1", frames=40_000)
+def test_new_data_keeps_the_best_policy_and_withdrawn_data_discards_it(store, tmp_path):
+    config = RunConfig("p3o-repaint-step1", frames=10_000, settings={"Align.updates": 150})
     with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
         assert runner.done
-        runner.set_demonstrations(open_store(store))
+        untrained = weights_in(runner.run.best)
+        (episode,) = open_store(store)
+        episode.labels = Labels(ranges=(Range(start=100, stop=200, tag="bad"),))
+        runner.set_demonstrations([episode])
         step_until(runner, lambda: runner.done)
-        best = runner.best_score
-        runner.set_demonstrations(open_store(store))
+        runner.set_demonstrations([episode])
         assert runner.done
 
-        (episode,) = open_store(store)
-        bad = Labels(ranges=(Range(start=100, stop=200, tag="bad"),))
-        open_store(store).edit_labels(episode.id, lambda old: replace(old, ranges=bad.ranges))
+        best = weights_in(runner.run.best)
         runner.set_demonstrations(open_store(store))
         assert not runner.done
+        assert weights_in(runner.run.best) == best != untrained
+
+        runner.state.spent.frames = 10_000
+        runner.set_demonstrations([episode])
+        assert (runner.best_score, weights_in(runner.run.best)) == (None, untrained)
+        assert weights_in(runner.run.previous) == best
         step_until(runner, lambda: runner.done)
-        assert runner.best_score >= best > 850
+        assert runner.best_score > 850
+
+    with closing(Runner.resume(tmp_path / "run")) as runner:
+        runner.set_demonstrations([])
+        assert weights_in(runner.run.best) == weights_in(runner.run.latest) == untrained
     first_gas = int(np.flatnonzero(episode.actions[:, 1])[0])
-    assert [
-        lesson.episodes[0].ranges for lesson in Run.open(tmp_path / "run").record.snapshots
-    ] == [
-        ((first_gas, episode.frames),),
-        ((first_gas, 100), (200, episode.frames)),
-    ]
+    cut, whole = ((first_gas, 100), (200, episode.frames)), ((first_gas, episode.frames),)
+    snapshots = Run.open(tmp_path / "run").record.snapshots
+    ranges = [[used.ranges for used in snapshot.episodes] for snapshot in snapshots]
+    assert ranges == [[cut], [whole], [cut], []]
 
 
-def test_a_look_that_hides_the_road_fails(tmp_path):
+def test_an_episode_whose_frames_are_damaged_is_left_out(lap, tmp_path, capsys):
+    def read(key):
+        return b"damaged" if key.startswith("observations/c.3.") else lap.read(key)
+
+    damaged = Episode(replace(lap.info, id="0" * 32), Labels(), read)
+    config = RunConfig("bc", frames=10_000, settings={"score_every": 16})
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
+        runner.set_demonstrations([damaged, lap])
+        step_until(runner, lambda: runner.state.updates)
+    assert [used.episode for used in runner.run.record.snapshots[-1].episodes] == [lap.id]
+    assert "continues without it" in capsys.readouterr().err
+
+
+def test_a_full_disk_leaves_no_half_made_run(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "write", refuse)
+        with pytest.raises(OSError, match="No space"):
+            Runner.create(tmp_path / "run", ENV6, RunConfig())
+    assert not list(tmp_path.iterdir())
+    Runner.create(tmp_path / "run", ENV6, RunConfig()).close()
+
+
+def test_a_variant_that_hides_the_road_fails(tmp_path):
     grey = (100, 100, 100)
     hidden = Variant("hidden", grey, grey, grey, overlays=(Overlay(0, 0, 1, 0.875, grey),))
     create_store(tmp_path / "laps").add(scripted_lap(hidden, 0, 0, "quarter"))
@@ -175,20 +217,13 @@ def test_two_trainers_cannot_share_a_run(tmp_path):
         Runner.resume(tmp_path / "run")
 
 
-def test_a_gpu_gets_larger_batches_only_where_frames_are_not_counted():
-    method, gpu = METHODS["p3o"], torch.device("cuda")
-    imitate, reinforce = suited_to(gpu, method, RunConfig()).stages
-    assert (imitate, reinforce.num_envs, reinforce.minibatch_size) == (method.stages[0], 128, 512)
-    assert suited_to(gpu, method, RunConfig(frames=100_000)) == method
-    assert suited_to(torch.device("cpu"), method, RunConfig()) == method
-
-
 def test_a_new_lap_gives_a_finished_run_its_seconds_again(lap, tmp_path):
     config = RunConfig("p3o-repaint-step1", seconds=600, settings={"Align.updates": 5})
     with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
         runner.state.spent.seconds = 600
         runner.set_demonstrations([lap])
-        step_until(runner, lambda: runner.done)
+        with pytest.raises(TooLowError):
+            step_until(runner, lambda: runner.done)
         assert [metric.stage for metric in runner.run.metrics()] == ["source"]
         runner.set_demonstrations([lap, scripted_lap(ENV6, 0, 1, frames=200)])
         runner.step()

@@ -1,5 +1,6 @@
 """Training from start to end in this process, with no window or socket."""
 
+import hashlib
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -9,18 +10,21 @@ from typing import TypeVar
 import msgspec
 import torch
 from msgspec import Struct
+from msgspec.structs import replace
 
 from p3o_datasets import Episode, open_store
-from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device
-from p3o_teleop.utils.console import progress_bar, say
+from p3o_teleop.errors import BadInputError, P3OError, suggest
+from p3o_teleop.protocol.messages import Device
+from p3o_teleop.spec import TEST_SEEDS
+from p3o_teleop.utils.console import count, progress_bar, say
 from p3o_teleop.utils.files import PathLike, user_path
-from p3o_teleop.variants import Variant, VariantLike, load_variant
+from p3o_teleop.utils.plugins import is_plugin
+from p3o_teleop.variants import BUILT_IN, Variant, VariantLike, load_variant
 from p3o_trainer.config import ActionKind, PolicyConfig, RunConfig, Size
-from p3o_trainer.data import select
-from p3o_trainer.methods import PRETRAIN, method_of
+from p3o_trainer.data import on_test_track, select
+from p3o_trainer.methods import PRETRAIN, Method, method_of
 from p3o_trainer.nets.agent import Agent
-from p3o_trainer.policy_files import PolicyLike, encode_policy
+from p3o_trainer.policy_files import PolicyLike, encode_policy, load_agent, read_policy
 from p3o_trainer.runner.budget import Budget
 from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
@@ -34,7 +38,9 @@ class TrainResult(Struct, frozen=True):
     seconds: float
     target_frames: int
     selection_score: float
-    """The best policy's, on the fast engine. It chose that policy, so it flatters it."""
+    """The best policy's score on the fast engine. It is optimistic, as it selected that policy."""
+    scored_in: str
+    """The variant of that score. For LUSR and WAPPO it is the source's."""
 
     def __fspath__(self) -> str:
         return str(self.run)
@@ -44,72 +50,75 @@ def transfer(
     store: PathLike,
     out: PathLike,
     *,
-    method: str = DEFAULT_METHOD,
-    source: PolicyLike = "source",
+    method: str | None = None,
+    source: PolicyLike | None = None,
     variant: VariantLike | None = None,
     only: str | Sequence[str] = (),
     seconds: float | None = None,
     frames: int | None = None,
-    seed: int = 0,
-    device: Device = "auto",
+    seed: int | None = None,
+    device: Device | None = None,
     settings: dict[str, float] | None = None,
     resume: bool = False,
     started: float | None = None,
 ) -> TrainResult:
     """Train on a store's episodes, as `p3o transfer` does. The result can be used as a path.
 
+    An option that is None takes the command's default or, with `resume`, the run's own value.
     `started` is the `time.perf_counter()` from which `seconds` count, by default now.
     """
     started = started or time.perf_counter()
-    config = _checked(
-        RunConfig,
+    given = _given(
         method=method,
         seed=seed,
         seconds=seconds,
         frames=frames,
-        only=[only] if isinstance(only, str) else only,
+        only=([only] if isinstance(only, str) else list(only)) or None,
         device=device,
-        settings=settings or {},
+        settings=settings or None,
     )
-    wanted = None
-    if resume:
-        run = _run_to_resume(out, config)
-        config, wanted = run.config, run.variant
-    elif variant is not None:
-        wanted = load_variant(variant)
-    target, episodes = _episodes_in(store, wanted, config)
-    runner = Runner(run) if resume else Runner.create(user_path(out), target, config, source)
-    return train(runner, episodes, started)
+    config = _checked(RunConfig, given)
+    if config.method == PRETRAIN:
+        raise BadInputError(f'"{PRETRAIN}" is not a transfer method; use p3o pretrain')
+    if not resume:
+        target, episodes = _episodes_in(store, variant, config, _method_for(config))
+        runner = Runner.create(user_path(out), target, config, source or "source")
+        return train(runner, episodes, started)
+    run, code = _run_to_resume(out, "transfer", given, variant), str(source) if source else None
+    config = run.config_with_code(method, code)
+    if source and not config.source_code:
+        digest = None if is_plugin(source) else hashlib.sha256(read_policy(source)).hexdigest()
+        _require_unchanged("source", digest == run.record.source_sha256)
+    _, episodes = _episodes_in(store, run.variant, config, method_of(config))
+    return train(Runner(run, device, method, code), episodes, started)
 
 
 def pretrain(
     out: PathLike,
     *,
-    variant: VariantLike = "env0",
+    variant: VariantLike | None = None,
     seconds: float | None = None,
-    seed: int = 0,
-    size: Size = 48,
-    actions: ActionKind = "discrete",
-    device: Device = "auto",
+    seed: int | None = None,
+    size: Size | None = None,
+    actions: ActionKind | None = None,
+    device: Device | None = None,
     settings: dict[str, float] | None = None,
     resume: bool = False,
     started: float | None = None,
 ) -> TrainResult:
     """Train a source from nothing, as `p3o pretrain` does."""
     started = started or time.perf_counter()
-    config = _checked(
-        RunConfig,
-        method=PRETRAIN,
-        seed=seed,
-        seconds=seconds,
-        device=device,
-        settings=settings or {},
-    )
+    given = _given(seed=seed, seconds=seconds, device=device, settings=settings or None)
+    config, shape = _checked(RunConfig, given), _given(size=size, actions=actions)
     if resume:
-        return train(Runner(_run_to_resume(out, config)), (), started)
-    variant, shape = load_variant(variant), _checked(PolicyConfig, size=size, actions=actions)
-    torch.manual_seed(seed)
-    untrained = encode_policy(Agent(shape), variant)
+        run = _run_to_resume(out, PRETRAIN, given, variant)
+        for name, value in shape.items():
+            _require_unchanged(name, value == getattr(load_agent(run.source).header.config, name))
+        return train(Runner(run, device), (), started)
+    config, variant = replace(config, method=PRETRAIN), load_variant(variant or "env0")
+    _method_for(config)
+    torch.manual_seed(config.seed)
+    untrained = encode_policy(Agent(_checked(PolicyConfig, shape)), variant)
     return train(Runner.create(user_path(out), variant, config, untrained), (), started)
 
 
@@ -126,58 +135,114 @@ def train(
             runner.step()
             if runner.state.stage != stage:
                 bar.reset(task)
-            label = f"{runner.stage}, best score {runner.best_score:.0f}"
-            bar.update(task, description=label, completed=runner.progress)
-    if runner.best_score is None:
+            best = "" if runner.best_score is None else f", best score {runner.best_score:.0f}"
+            bar.update(task, description=runner.stage + best, completed=runner.progress)
+    if runner.best_score is None or not runner.finished:
         raise P3OError("no episode could be read; p3o data verify tells what is damaged")
-    return TrainResult(runner.run.path, spent.seconds, spent.frames, runner.best_score)
+    return TrainResult(
+        runner.run.path, spent.seconds, spent.frames, runner.best_score, runner.scored_in.name
+    )
 
 
-def _run_to_resume(out: PathLike, given: RunConfig) -> Run:
-    run, default = Run.open(out), RunConfig()
-    if (given.method == PRETRAIN) != (run.config.method == PRETRAIN):
-        command = "pretrain" if run.config.method == PRETRAIN else "transfer"
-        raise BadInputError(f"{out} is a run of p3o {command}; resume it with that")
-    for name in RunConfig.__struct_fields__:
-        if getattr(given, name) not in (getattr(default, name), getattr(run.config, name)):
-            say(f"--{name} has no effect: a run is resumed with the options that it began with")
-    return run
+def _given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
-def _checked(kind: type[Config], **fields: object) -> Config:
+def _checked(kind: type[Config], fields: dict[str, object]) -> Config:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         raise BadInputError(str(error).replace("`$.", "`--")) from None
 
 
+def _method_for(config: RunConfig) -> Method:
+    """Return the method, after refusing the options that it would not use."""
+    method = method_of(config)
+    if config.only and not method.needs_demonstrations:
+        raise BadInputError(f"{config.method} uses no demonstrations; leave out --only")
+    if config.settings and not method.stages:
+        raise BadInputError(f"{config.method} trains nothing; leave out --settings")
+    return method
+
+
+def _run_to_resume(
+    out: PathLike, command: str, given: dict[str, object], variant: VariantLike | None
+) -> Run:
+    run, config = Run.open(out), _checked(RunConfig, given)
+    if command != (own := PRETRAIN if run.config.method == PRETRAIN else "transfer"):
+        raise BadInputError(f"{out} is a run of p3o {own}; resume it with that")
+    for name in given:
+        if name != "device" and not (name == "method" and is_plugin(run.config.method)):
+            _require_unchanged(name, getattr(config, name) == getattr(run.config, name))
+    if variant is not None:
+        _require_unchanged("variant", _find_variant(variant, [run.variant]) == run.variant)
+    return run
+
+
+def _require_unchanged(option: str, is_unchanged: bool) -> None:
+    if not is_unchanged:
+        raise BadInputError(
+            f"--{option} differs from the value that the run began with; leave it out to resume, "
+            "or start a new run with another --out"
+        )
+
+
+def _find_variant(variant: VariantLike, known: list[Variant]) -> Variant:
+    """Accept the name of one of the `known` variants, or anything that `load_variant` does."""
+    named = [each for each in known if each.name == variant]
+    if len(named) == 1:
+        return named[0]
+    if named and variant not in BUILT_IN:
+        raise BadInputError(
+            f'the store has {len(named)} different variants called "{variant}"; '
+            "give the TOML file of one, or tag its episodes and use --only"
+        )
+    return load_variant(variant)
+
+
 def _episodes_in(
-    path: PathLike, variant: Variant | None, config: RunConfig
+    path: PathLike, variant: VariantLike | None, config: RunConfig, method: Method
 ) -> tuple[Variant, list[Episode]]:
-    """The variant to learn, and the store's episodes in it. Variants are never blended."""
-    store, method = open_store(path), method_of(config)
+    """Return the variant to learn, and the store's episodes in it. Variants are never mixed."""
+    store = open_store(path)
     for damage in store.damaged.values():
-        say(f"{damage}; training goes on without it")
-    if not len(store):
+        say(f"{damage}; training continues without it")
+    if not (episodes := list(store)):
         raise BadInputError(f"{path} has no episodes; record one with p3o drive --store {path}")
-    picked = [episode for episode in store if episode.picked(config.only).any()] or list(store)
+    picked = [each for each in episodes if each.picked(config.only).any()]
+    _require_known_names(config.only, episodes, path)
     variants = list(dict.fromkeys(episode.variant for episode in picked))
     names = ", ".join(each.name for each in variants)
     if variant is None and len(variants) > 1:
         raise BadInputError(f"{path} mixes variants ({names}); choose one with --variant")
-    variant = variant or variants[0]
+    target = variants[0] if variant is None else _find_variant(variant, variants)
     if not method.needs_demonstrations:
-        return variant, []
-    if variant not in variants:
+        return target, []
+    if target not in variants:
         raise BadInputError(
-            f"{path} has no episode in {variant.name} as it is defined now, only in {names}; "
+            f"{path} has no episode in {target.name} as it is defined now, only in {names}; "
             "record one, or leave out --variant"
         )
-    chosen = select((each for each in picked if each.variant == variant), config.only)
+    picked = [each for each in picked if each.variant == target]
+    chosen, on_test = select(picked, config.only), sum(map(on_test_track, picked))
+    left_out = f"{count(on_test)} on test tracks (seeds 0 to {TEST_SEEDS[-1]})"
     if not chosen:
-        mend = (
-            "check --only against p3o data list" if config.only else "drive a lap, or restore one"
+        cause = f", as training leaves out {left_out}" if on_test else ""
+        fix = (
+            "check --only against p3o data list" if config.only else "record or restore an episode"
         )
-        raise BadInputError(f"{path} has no frames to learn from; {mend}")
+        raise BadInputError(f"{path} has no frames to learn from{cause}; {fix}")
     Budget(config, method, repeat=1).require_room(sum(each.frames for each in chosen))
-    return variant, [each.episode for each in chosen]
+    if on_test:
+        say(f"training leaves out {left_out}")
+    return target, [each.episode for each in chosen]
+
+
+def _require_known_names(only: Sequence[str], episodes: list[Episode], path: PathLike) -> None:
+    for name in only:
+        if not any(episode.picked([name]).any() for episode in episodes):
+            known = {episode.driver_name for episode in episodes} - {""}
+            for labels in (episode.labels for episode in episodes):
+                known |= {*labels.tags, *(each.tag for each in labels.ranges)}
+            fix = suggest(name, sorted(known)) if known else "leave out --only"
+            raise BadInputError(f'{path} has no frames with the tag or driver "{name}"; {fix}')

@@ -1,5 +1,6 @@
 """`p3o pretrain`, `p3o transfer` and `p3o eval`."""
 
+import shlex
 import sys
 import time
 from contextlib import redirect_stdout
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 from p3o_teleop.envs.target import Engine
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device
+from p3o_teleop.protocol.messages import Device
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils import console
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_trainer.config import ActionKind, Size
 
 if TYPE_CHECKING:
@@ -23,13 +25,13 @@ Settings = Annotated[dict[str, float] | None, tyro.conf.arg(metavar="KEY VALUE .
 def pretrain(
     *,
     out: Path,
-    variant: str = "env0",
+    variant: str | None = None,
     seconds: float | None = None,
-    seed: int = 0,
-    size: Size = 48,
-    actions: ActionKind = "discrete",
+    seed: int | None = None,
+    size: Size | None = None,
+    actions: ActionKind | None = None,
     settings: Settings = None,
-    device: Device = "auto",
+    device: Device | None = None,
     resume: bool = False,
     json: bool = False,
 ) -> None:
@@ -37,14 +39,14 @@ def pretrain(
 
     Args:
         out: A new folder for the run.
-        variant: Where to learn: a built-in name or a TOML file.
+        variant: The variant to learn: a built-in name or a TOML file. The default is env0.
         seconds: Stop within this time.
-        seed: For the weights and the training tracks.
-        size: The side of the image that the policy sees. The paper's is 96.
-        actions: The kind of action distribution. The paper's is gaussian.
+        seed: Seeds the weights and the training tracks. The default is 0.
+        size: The side of the policy's input image. The default is 48, and the paper uses 96.
+        actions: The action distribution. The default is discrete, and the paper uses gaussian.
         settings: PPO's settings, as in: updates 2000 rate 5e-4.
-        device: Where the network runs.
-        resume: Go on with the run in --out, as it was configured.
+        device: Where the network runs. The default is auto or, with --resume, the run's own.
+        resume: Continue the run in --out with its original options. Only --device may differ.
         json: Write the result as JSON.
     """
     started = _launch()
@@ -70,33 +72,33 @@ def transfer(
     /,
     *,
     out: Path,
-    method: str = DEFAULT_METHOD,
-    source: str = "source",
+    method: str | None = None,
+    source: str | None = None,
     variant: str | None = None,
     only: tuple[str, ...] = (),
     seconds: float | None = None,
     frames: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     settings: Settings = None,
-    device: Device = "auto",
+    device: Device | None = None,
     resume: bool = False,
     json: bool = False,
 ) -> None:
     """Teach the source policy a store's variant, with no window or socket.
 
     Args:
-        store: The demonstrations.
+        store: The store that holds the demonstrations.
         out: A new folder for the run.
-        method: p3o-repaint, p3o, p3o-step1, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
-        source: The frozen policy: a run of p3o pretrain, FILE.py:NAME, or the shipped one.
-        variant: Which variant to learn, if the store has several.
+        method: p3o-repaint (the default), p3o, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
+        source: A run of p3o pretrain, or FILE.py:NAME. The default is the shipped policy.
+        variant: The name or TOML file of the variant to learn, if the store has several.
         only: Learn only from frames with these tags or drivers' names.
         seconds: Stop within this time from launch.
         frames: Use at most this many target frames, the demonstrations' included.
-        seed: For the weights and the training tracks.
+        seed: Seeds the weights and the training tracks. The default is 0.
         settings: The last stage's settings, as in: updates 2000 rate 5e-4.
-        device: Where the network runs.
-        resume: Go on with the run in --out, as it was configured.
+        device: Where the network runs. The default is auto or, with --resume, the run's own.
+        resume: Continue the run in --out with its original options. Only --device may differ.
         json: Write the result as JSON.
     """
     started = _launch()
@@ -118,7 +120,7 @@ def transfer(
             resume=resume,
             started=started,
         )
-    _report(result, json=json)
+    _report(result, json=json, method=method, source=source)
 
 
 def evaluate(
@@ -130,6 +132,7 @@ def evaluate(
     first_seed: int = TEST_SEEDS.start,
     engine: Engine = "gymnasium",
     source: str | None = None,
+    method: str | None = None,
     json: bool = False,
 ) -> None:
     """Score a policy over standard 1,000-frame episodes.
@@ -137,22 +140,36 @@ def evaluate(
     Args:
         policy: A run, a policy file, "source", or FILE.py:NAME where NAME() returns a policy.
         variant: A built-in name or a TOML file. By default, the one that the policy learned.
-        tracks: How many.
-        first_seed: The first track's seed. Nothing is trained or chosen on 0 to 999.
+        tracks: The number of tracks, with one episode on each.
+        first_seed: The first track's seed. Only 0 to 999 are test tracks.
         engine: Gymnasium's Box2D, or the fast simulator.
         source: The FILE.py:NAME that the run was given, if its source was trained elsewhere.
+        method: The FILE.py:NAME that the run was given, if that method has its own Agent class.
         json: Write the result as JSON.
     """
     from p3o_trainer.evaluation import scoring
 
     with redirect_stdout(sys.stderr):
         scores = scoring.evaluate(
-            policy, variant, tracks, first_seed=first_seed, engine=engine, source=source
+            policy,
+            variant,
+            tracks,
+            first_seed=first_seed,
+            engine=engine,
+            source=source,
+            method=method,
         )
-    line = (
-        f"{scores.mean:.1f} ± {scores.ci95:.1f} (95% interval; std {scores.std:.1f}) over tracks "
-        f"{first_seed}–{first_seed + tracks - 1} on the {engine} engine"
-    )
+    if tracks == 1:
+        line = f"{scores.mean:.1f} on track {first_seed} (one track gives no interval)"
+    else:
+        line = (
+            f"{scores.mean:.1f} ± {scores.ci95:.1f} (95% interval; std {scores.std:.1f}) "
+            f"over tracks {first_seed}–{first_seed + tracks - 1}"
+        )
+    line += f" on the {engine} engine"
+    if not scores.unseen:
+        kinds = " and ".join(name for name in scores.seed_ranges if name != "test") or "non-test"
+        line += f". This is not a test score: it includes {kinds} tracks, which a run may have seen"
     console.report(scores, line, json=json)
 
 
@@ -161,10 +178,12 @@ def _launch() -> float:
     return time.perf_counter() - time.thread_time()
 
 
-def _report(result: "TrainResult", *, json: bool) -> None:
+def _report(result: "TrainResult", *, json: bool, **options: str | None) -> None:
+    code = [f"--{name}={value}" for name, value in options.items() if is_plugin(value)]
     lines = (
         f"{result.run}: best score {result.selection_score:.0f} on the fast engine's selection "
-        f"tracks, after {result.seconds:.0f} s and {result.target_frames:,} target frames.\n"
-        f"Score it on unseen tracks with: p3o eval {result.run}"
+        f"tracks in {result.scored_in}, after {result.seconds:.0f} s and "
+        f"{result.target_frames:,} target frames.\n"
+        f"Score it on unseen tracks with: p3o eval {shlex.join([str(result.run), *code])}"
     )
     console.report(result, lines, json=json)

@@ -1,31 +1,39 @@
-"""From a store's episodes to what learners are shown."""
+"""Turns a store's episodes into the demonstrations that learners get."""
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from p3o_datasets import DamagedError, Episode, spans
 from p3o_datasets.store.schema import CHUNK_FRAMES
-from p3o_teleop.spec import GAS, STEER, STEERING_LOCK, ZOOM_IN_FRAMES, Actions
+from p3o_teleop.errors import P3OError
+from p3o_teleop.spec import (
+    FRAME_SHAPE,
+    GAS,
+    STEER,
+    STEERING_LOCK,
+    TEST_SEEDS,
+    ZOOM_IN_FRAMES,
+    Actions,
+    Pixels,
+)
 from p3o_teleop.utils.console import say
-from p3o_trainer.algos.stage import Demonstrations
+from p3o_trainer.algos.stage import DemoEpisode, Demonstrations
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.images import to_images
 from p3o_trainer.runs import UsedFrames
 
-MOST_FRAMES = 24_000
-"""Beyond this many, demonstrations are thinned evenly, which bounds the trainer's memory."""
-WIDEST_STEP = 5
-"""To thin them further, whole chunks are passed over, which bounds the time to read them."""
-NEAR_A_TILE = 10
-"""Frames."""
-NO_DEMONSTRATIONS = Demonstrations(*torch.empty(3, 0))
+MAX_FRAMES = 24_000
+"""Beyond this many, the flat frames are thinned evenly, which bounds the trainer's memory."""
+MAX_STEP = 5
+"""To thin them further, whole chunks are skipped, which bounds the time to read them."""
+NEAR_TILE_FRAMES = 10
+_DECODE_FRAMES = 1000
 
 Flags = NDArray[np.bool_]
 Rows = NDArray[np.intp]
@@ -44,71 +52,101 @@ class Selection(NamedTuple):
         return int(self.usable.sum()) * self.episode.stride
 
 
+def on_test_track(episode: Episode) -> bool:
+    return episode.seed is not None and episode.seed in TEST_SEEDS
+
+
 def select(episodes: Iterable[Episode], only: tuple[str, ...]) -> list[Selection]:
-    """The episodes with frames to learn from. Waiting on the start line teaches only to wait."""
+    """Return the episodes that have frames to learn from.
+
+    Frames before the first gas are left out, since they would teach the agent to wait.
+    """
     chosen = []
     for episode in episodes:
-        with _unless_damaged():
+        if on_test_track(episode):
+            continue
+        try:
             under_way = np.maximum.accumulate(episode.actions[:, GAS] > 0)
             if (usable := episode.usable(only) & under_way).any():
                 chosen.append(Selection(episode, usable))
+        except DamagedError as error:
+            say(f"{error}; training continues without it")
     return chosen
 
 
 class DemonstrationLoader:
-    """It remembers the last lesson's images, so a new lap costs only its own frames."""
+    """Keeps the images that it last decoded, so a new episode costs only its own frames."""
 
     def __init__(self, config: PolicyConfig, device: torch.device) -> None:
         self._config, self._device = config, device
         self._images: dict[tuple[str, bytes], Tensor] = {}
+        self.damaged: dict[str, DamagedError] = {}
+        """The episodes whose frames raised an error when a learner used them, by id."""
 
-    def read(self, chosen: list[Selection]) -> tuple[list[Selection], Demonstrations]:
-        """Those of the chosen that could be read, and their frames."""
-        whole, keys, parts = [], [], []
+    def load(self, chosen: list[Selection]) -> Demonstrations:
+        self.damaged = {}
+        return Demonstrations(tuple(map(self._ordered, chosen)), lambda: self._flatten(chosen))
+
+    def _ordered(self, selection: Selection) -> DemoEpisode:
+        episode = selection.episode
+
+        def frames(rows: ArrayLike) -> Tensor:
+            try:
+                return torch.from_numpy(_read_frames(episode, rows))
+            except DamagedError as error:
+                self.damaged[episode.id] = error
+                raise
+
+        actions, usable = torch.tensor(episode.actions), torch.tensor(selection.usable)
+        return DemoEpisode(actions, episode.drivers, usable, episode.stride, frames)
+
+    def _flatten(self, chosen: list[Selection]) -> tuple[Tensor, Tensor, Tensor]:
+        keys, parts = [], []
         for (episode, usable), rows in zip(chosen, _thinned(chosen), strict=True):
-            with _unless_damaged():
-                key = episode.id, rows.tobytes()
+            keys.append(key := (episode.id, rows.tobytes()))
+            held = max(self._config.repeat // episode.stride, 1)
+            actions = torch.tensor(_decisions(episode.actions, usable, held)[rows])
+            try:
                 images = self._images[key] if key in self._images else self._decode(episode, rows)
-                held = max(self._config.repeat // episode.stride, 1)
-                actions = _decisions(episode.actions, usable, held)[rows]
-                parts.append((images, torch.tensor(actions), torch.tensor(_on_road(episode)[rows])))
-                whole.append(Selection(episode, usable))
-                keys.append(key)
+                parts.append((images, actions, torch.tensor(_on_road(episode)[rows])))
+            except DamagedError as error:
+                self.damaged[episode.id] = error
+        if self.damaged:
+            raise next(iter(self.damaged.values()))
         if not parts:
-            return [], NO_DEMONSTRATIONS
+            raise P3OError("a stage used the demonstrations; give its method needs_demonstrations")
         columns = (torch.cat(column).to(self._device) for column in zip(*parts, strict=True))
         images, means, on_road = columns
-        views = images.tensor_split(np.cumsum([len(part[0]) for part in parts])[:-1].tolist())
-        self._images = dict(zip(keys, views, strict=True))
-        return whole, Demonstrations(images, means, on_road | ~on_road.any())
+        sizes = [len(part[0]) for part in parts]
+        self._images = dict(zip(keys, torch.split(images, sizes), strict=True))
+        return images, means, on_road | ~on_road.any()
 
     def _decode(self, episode: Episode, rows: Rows) -> Tensor:
-        size, (chunks, places) = self._config.size, np.divmod(rows, CHUNK_FRAMES)
-        images = [torch.empty((0, size, size, 3), dtype=torch.uint8)]
-        for chunk in np.unique(chunks).tolist():
-            frames = episode.chunk("observations", chunk)[places[chunks == chunk]]
-            images.append(to_images(frames, self._config))
+        batches = np.array_split(rows, len(rows) // _DECODE_FRAMES + 1)
+        images = [to_images(_read_frames(episode, batch), self._config) for batch in batches]
         return torch.cat(images).to(self._device)
 
 
+def _read_frames(episode: Episode, rows: ArrayLike) -> Pixels:
+    """Decode each chunk that holds one of the rows, once."""
+    checked = np.arange(episode.observation_count)[np.asarray(rows, np.intp)]
+    chunks, places = np.divmod(checked, CHUNK_FRAMES)
+    frames = np.empty((len(checked), *FRAME_SHAPE), np.uint8)
+    for chunk in np.unique(chunks).tolist():
+        frames[chunks == chunk] = episode.chunk("observations", chunk)[places[chunks == chunk]]
+    return frames
+
+
 def _thinned(chosen: list[Selection]) -> Iterator[Rows]:
-    thinning = math.ceil(sum(int(usable.sum()) for _, usable in chosen) / MOST_FRAMES)
-    chunk_step = math.ceil(thinning / WIDEST_STEP)
+    thinning = math.ceil(sum(int(usable.sum()) for _, usable in chosen) / MAX_FRAMES)
+    chunk_step = math.ceil(thinning / MAX_STEP)
     for number, (_, usable) in enumerate(chosen):
         rows = np.flatnonzero(usable)[:: math.ceil(thinning / chunk_step)]
         yield rows[(rows // CHUNK_FRAMES + number) % chunk_step == 0]
 
 
-@contextmanager
-def _unless_damaged() -> Iterator[None]:
-    try:
-        yield
-    except DamagedError as error:
-        say(f"{error}; training goes on without it")
-
-
 def _decisions(recorded: Actions, usable: Flags, frames: int) -> Actions:
-    """The mean of the usable actions over each frame and the few after it."""
+    """Return the mean of the usable actions over each frame and the few after it."""
     actions = recorded.copy()
     actions[:, STEER] = actions[:, STEER].clip(-STEERING_LOCK, STEERING_LOCK)
     # Tools differ in how hard their gas key presses, and the agent has only one gas.
@@ -125,7 +163,7 @@ def _decisions(recorded: Actions, usable: Flags, frames: int) -> Actions:
 def _on_road(episode: Episode) -> Flags:
     on_road = np.arange(episode.frames) * episode.stride >= ZOOM_IN_FRAMES
     if episode.rewards is not None:
-        reach = max(NEAR_A_TILE // episode.stride, 1)
+        reach = max(NEAR_TILE_FRAMES // episode.stride, 1)
         near = np.convolve(episode.rewards > 0, np.ones(2 * reach + 1))[reach:-reach]
         on_road &= near > 0
     return on_road

@@ -1,6 +1,8 @@
 """A method is data: a kind of agent, and the stages that train it."""
 
-from msgspec import Struct, ValidationError, convert
+import math
+
+from msgspec import Struct, ValidationError, convert, to_builtins
 from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import BadInputError, suggest
@@ -17,8 +19,10 @@ from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.foreign import ForeignAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
+from p3o_trainer.runs import StageRecord
 
 PRETRAIN = "pretrain"
+_GPU_BATCH_FACTOR = 4
 
 
 class Method(Struct, frozen=True, kw_only=True):
@@ -31,8 +35,8 @@ class Method(Struct, frozen=True, kw_only=True):
     """How many tracks choose the best policy. A budget of frames lowers it."""
     scores_in_source: bool = False
     """Score in the source variant and keep the last policy, if the target gives no reward."""
-    fails_below: float = float("-inf")
-    """A run that ends with a lower score has failed."""
+    fails_below: float = 500
+    """A run that has stages and ends with a lower score has failed."""
     ignores_target: bool = False
     """What it learns is the same for every target."""
 
@@ -58,7 +62,7 @@ _PROMPT_PPO = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=
 _CLONE = BC(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
 
 METHODS = {
-    "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT), fails_below=500),
+    "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT)),
     "p3o-repaint-step1": Method(agent=RepaintedAgent, stages=_STEP_1),
     "p3o-repaint-step2": Method(
         agent=RepaintedAgent, stages=(_CORRECT,), needs_demonstrations=False
@@ -103,8 +107,8 @@ _FOR_FOREIGN_SOURCE = Method(
 )
 
 
-def method_of(config: RunConfig) -> Method:
-    """The configured method, with the settings applied."""
+def method_of(config: RunConfig, *, on_gpu: bool = False) -> Method:
+    """Return the configured method, with the settings applied."""
     if config.source_code:
         if config.method != DEFAULT_METHOD:
             raise BadInputError(f"a source trained elsewhere takes only --method {DEFAULT_METHOD}")
@@ -115,21 +119,61 @@ def method_of(config: RunConfig) -> Method:
         if config.method != PRETRAIN:
             require_method(config.method)
         method = METHODS[config.method]
-    stages = list(method.stages)
+    # A GPU takes no longer over larger batches, so PPO gets them unless frames are limited.
+    stages = [_widened(each) if on_gpu and not config.frames else each for each in method.stages]
+    kinds = [type(stage).__name__ for stage in stages]
     for key, value in config.settings.items() if stages else ():
         kind, _, field = key.rpartition(".")
-        kinds = [type(stage).__name__ for stage in stages]
         if kind and kind not in kinds:
             raise BadInputError(f'{config.method} has no stage "{kind}"; {suggest(kind, kinds)}')
         for index in [i for i, each in enumerate(kinds) if each == kind] or [-1]:
             stages[index] = _changed(stages[index], field, value)
+    unscored = any(stage.patience and not stage.score_every for stage in stages)
+    if unscored and any(key.endswith("patience") for key in config.settings):
+        raise BadInputError("patience counts a stage's scores; also set score_every")
+    shortened = config.seconds or any(key.endswith("updates") for key in config.settings)
+    if config.method == PRETRAIN and shortened:  # A partly trained source was asked for.
+        method = replace(method, fails_below=-math.inf)
     return replace(method, stages=tuple(stages))
+
+
+def describe_stages(method: Method) -> tuple[StageRecord, ...]:
+    def describe(value: object) -> object:
+        return float(value) if isinstance(value, float) else type(value).__name__
+
+    return tuple(
+        StageRecord(type(stage).__name__, to_builtins(asdict(stage), enc_hook=describe))
+        for stage in method.stages
+    )
+
+
+def as_recorded(method: Method, records: tuple[StageRecord, ...]) -> Method:
+    """Give the stages a run's own numbers, whatever the device and the defaults are now."""
+    now = ", ".join(type(stage).__name__ for stage in method.stages)
+    if now != (then := ", ".join(record.kind for record in records)):
+        raise BadInputError(f"the run's stages were {then}, but are now {now}; start a new run")
+    stages = []
+    for stage, record in zip(method.stages, records, strict=True):
+        for field, value in record.settings.items():
+            if isinstance(value, int | float) and getattr(stage, field, value) != value:
+                stage = _changed(stage, field, value)
+        stages.append(stage)
+    return replace(method, stages=tuple(stages))
+
+
+def _widened(stage: Stage) -> Stage:
+    if not isinstance(stage, PPO):
+        return stage
+    sizes = ("num_envs", "minibatch_size")
+    return replace(stage, **{name: _GPU_BATCH_FACTOR * getattr(stage, name) for name in sizes})
 
 
 def _changed(stage: Stage, field: str, value: float) -> Stage:
     fields = asdict(stage)
     if field not in fields:
         raise BadInputError(f'"{field}" is not a setting of {stage.name}; {suggest(field, fields)}')
+    if not math.isfinite(value):
+        raise BadInputError(f"settings: {field} is {value}; give a finite number")
     try:
         return convert(fields | {field: value}, type(stage), strict=False)
     except ValidationError as error:

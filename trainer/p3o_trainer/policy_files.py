@@ -82,18 +82,29 @@ class Saved(NamedTuple):
     header: Header
 
 
+def kind_of(agent_class: type[Agent]) -> str:
+    """A user's subclass never gets a built-in kind, which would load as the built-in class."""
+    is_built_in = agent_class in (*AGENTS.values(), ForeignAgent)
+    return agent_class.kind if is_built_in else f"plugin:{agent_class.__name__}"
+
+
 def encode_policy(agent: Agent, variant: Variant, score: float | None = None) -> bytes:
-    header = Header(kind=agent.kind, config=agent.config, variant=variant, score=score)
+    header = Header(kind=kind_of(type(agent)), config=agent.config, variant=variant, score=score)
     return pack(agent.state_dict(), header)
 
 
-def decode_policy(data: bytes, origin: object = "the policy", source: str | None = None) -> Saved:
-    """The agent comes frozen. A file never names code to run: only the caller does, by `source`."""
+def decode_policy(
+    data: bytes,
+    origin: object = "the policy",
+    source: str | None = None,
+    agent_class: type[Agent] | None = None,
+) -> Saved:
+    """Rebuild a frozen agent. Only the caller names code to run, never the file."""
     try:
         tensors, text = unpack(data)
         require_format(text, POLICY_FORMAT, origin)
         header = msgspec.json.decode(text, type=Header)
-        agent = _build(header, origin, source)
+        agent = _build(header, origin, source, agent_class)
         agent.load_state_dict(tensors)
     except (SafetensorError, msgspec.DecodeError, KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
@@ -103,22 +114,47 @@ def decode_policy(data: bytes, origin: object = "the policy", source: str | None
     return Saved(agent.requires_grad_(False), header)
 
 
-def _build(header: Header, origin: object, source: str | None) -> Agent:
-    if header.kind != ForeignAgent.kind:
-        return AGENTS[header.kind](header.config)
-    if source is None:
+def _build(
+    header: Header, origin: object, source: str | None, agent_class: type[Agent] | None
+) -> Agent:
+    # 0.1.0 stored a user's subclass under its `kind`, whether its own or an inherited one.
+    if agent_class and header.kind not in (kind_of(agent_class), agent_class.kind):
         raise BadInputError(
-            f"{origin} prompts a source that was trained elsewhere; "
-            "name that source's code with --source FILE.py:NAME"
+            f"{origin} holds an agent of the kind {header.kind}, but --method gives a "
+            f"{agent_class.__name__}; name the method that trained it"
         )
-    return ForeignAgent(load_plugin(source, ForeignPolicy))  # type: ignore[type-abstract]
+    if header.kind == ForeignAgent.kind:
+        if source is None or not is_plugin(source):
+            raise BadInputError(
+                f"{origin} prompts a source that was trained elsewhere; "
+                "name that source's code with --source FILE.py:NAME"
+            )
+        return ForeignAgent(load_plugin(source, ForeignPolicy))  # type: ignore[type-abstract]
+    if source is not None:
+        raise BadInputError(
+            f"{origin} does not use a source that was trained elsewhere; leave out --source, "
+            f"or score that source with p3o eval {source}"
+        )
+    if agent_class is None and header.kind not in AGENTS:
+        raise BadInputError(
+            f"{origin} holds a custom agent ({header.kind}); "
+            "name the method that defines it with --method FILE.py:NAME"
+        )
+    return (agent_class or AGENTS[header.kind])(header.config)
+
+
+def wrap_foreign(foreign: ForeignPolicy) -> Saved:
+    """Make an agent that drives as the policy does, since its prompt is not yet fitted."""
+    agent, variant = ForeignAgent(foreign), load_variant(foreign.variant)
+    return Saved(agent, Header(kind=agent.kind, config=agent.config, variant=variant))
 
 
 def read_policy(policy: PolicyLike) -> bytes:
     """Return the bytes of a policy file. FILE.py:NAME must give a `ForeignPolicy`."""
     if is_plugin(policy):
         foreign = load_plugin(str(policy), ForeignPolicy)  # type: ignore[type-abstract]
-        return encode_policy(ForeignAgent(foreign), load_variant(foreign.variant))
+        agent, header = wrap_foreign(foreign)
+        return encode_policy(agent, header.variant)
     path = SHIPPED_SOURCE if policy == "source" else user_path(policy)
     if path.is_dir():
         path = Run.open(path).best
@@ -129,5 +165,7 @@ def read_policy(policy: PolicyLike) -> bytes:
     return path.read_bytes()
 
 
-def load_agent(policy: PolicyLike, source: str | None = None) -> Saved:
-    return decode_policy(read_policy(policy), policy, source)
+def load_agent(
+    policy: PolicyLike, source: str | None = None, agent_class: type[Agent] | None = None
+) -> Saved:
+    return decode_policy(read_policy(policy), policy, source, agent_class)

@@ -1,15 +1,17 @@
 """A run's folder, which holds everything needed to use the run. Does not import torch."""
 
-from pathlib import Path
-from typing import Self
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from p3o_datasets.store.schema import FRAME_LIMIT
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import Metric
 from p3o_teleop.utils.files import RUN_RECORD, PathLike, user_path, write_atomically
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants import Variant
 from p3o_trainer.config import RunConfig
 
@@ -42,9 +44,13 @@ def migrate_settings(settings: dict[str, float]) -> dict[str, float]:
     }
 
 
+_Frame = Annotated[int, Meta(ge=0, le=FRAME_LIMIT)]
+Ranges = tuple[tuple[_Frame, _Frame], ...]
+
+
 class UsedFrames(Struct, frozen=True):
     episode: str
-    ranges: tuple[tuple[int, int], ...]
+    ranges: Ranges
     """Half-open ranges of frames."""
 
 
@@ -54,17 +60,37 @@ class Snapshot(Struct, frozen=True):
     from_metric: int
     episodes: tuple[UsedFrames, ...]
 
+    def withdrawn_in(self, later: "Snapshot") -> set[str]:
+        """Return the ids of the episodes that have a frame here which `later` lacks."""
+        kept = {used.episode: used.ranges for used in later.episodes}
+        return {
+            used.episode
+            for used in self.episodes
+            if used.ranges != (ranges := kept.get(used.episode, ()))
+            and not _frames_in(used.ranges) <= _frames_in(ranges)
+        }
+
+
+def _frames_in(ranges: Ranges) -> set[int]:
+    return {frame for start, stop in ranges for frame in range(start, stop)}
+
+
+class StageRecord(Struct, frozen=True):
+    kind: str
+    """The name of the stage's class."""
+    settings: dict[str, Any]
+
 
 class RunRecord(Struct, frozen=True, kw_only=True):
     format: int = RUN_FORMAT
     variant: Variant
     config: RunConfig
     source_sha256: str
+    version: str = "0.1.0"
+    """The package version that created the run. Only 0.1.0 did not record it."""
+    stages: tuple[StageRecord, ...] | None = None
+    """Every hyperparameter after defaults, device and settings. Format 1 has none."""
     snapshots: tuple[Snapshot, ...] = msgspec.field(default=(), name="lessons")
-
-    @property
-    def lessons(self) -> tuple[Snapshot, ...]:
-        return self.snapshots
 
 
 class Versioned(Struct):
@@ -85,6 +111,7 @@ class Run:
         self.variant, self.config = record.variant, record.config
         self.source = path / "source.safetensors"
         self.best = path / "best.safetensors"
+        self.previous = path / "previous.safetensors"
         self.latest = path / "latest.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
         self.lock = path / ".lock"
@@ -108,6 +135,25 @@ class Run:
             config = replace(record.config, settings=migrate_settings(record.config.settings))
             record = replace(record, format=RUN_FORMAT, config=config)
         return cls(file.parent, record)
+
+    def config_with_code(self, method: str | None, source: str | None) -> RunConfig:
+        """Return the config with the caller's FILE.py:NAME in place of each recorded one."""
+        config = self.config
+        if is_plugin(config.method):
+            config = replace(config, method=self._confirmed("--method", config.method, method))
+        if config.source_code is not None:
+            code = self._confirmed("--source", config.source_code, source)
+            config = replace(config, source_code=code)
+        return config
+
+    def _confirmed(self, option: str, recorded: str, given: str | None) -> str:
+        # The file's folder may have moved, perhaps to another operating system.
+        if given is None or PureWindowsPath(given).name != PureWindowsPath(recorded).name:
+            raise BadInputError(
+                f"{self.path} was trained with {option} {recorded}, and a run never loads code "
+                "by itself; give that option again if you trust the file"
+            )
+        return given
 
     def write(self, record: RunRecord) -> None:
         write_atomically(self.path / RUN_RECORD, msgspec.json.format(msgspec.json.encode(record)))

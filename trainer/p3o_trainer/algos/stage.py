@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Annotated, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from msgspec import Meta, Struct
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from p3o_trainer.nets.agent import Agent
@@ -38,14 +41,46 @@ class EnvironmentMaker(Protocol):
     def __call__(self, num_envs: int, render_noise: bool = False) -> Environment: ...
 
 
-class Demonstrations(NamedTuple):
-    """The frames that may be learned from, one row each."""
+class DemoEpisode(NamedTuple):
+    """One demonstration in order, with a row for each of its T stored frames. It is on the CPU."""
 
-    images: Tensor
     actions: Tensor
-    """The mean over the frames that a decision taken here would last."""
-    on_road: Tensor
-    """Past the opening zoom and, where rewards were recorded, close in time to a new tile."""
+    """The recorded float32 (steer, gas, brake), shape (T, 3), with idle, bad and agent frames."""
+    drivers: NDArray[np.str_]
+    """Who drove each frame: "human", "scripted", "agent" or "unknown"."""
+    usable: Tensor
+    """Which frames may be imitated. It excludes idle starts, and bad, trimmed or agent frames."""
+    stride: int
+    """Simulated frames from one row to the next."""
+    frames: Callable[[ArrayLike], Tensor]
+    """Decodes the given rows to uint8 frames of shape (len(rows), 96, 96, 3)."""
+
+
+class Demonstrations:
+    """The demonstrations as ordered `episodes`, and as flat tensors of their usable frames.
+
+    The flat tensors are on the agent's device, and are decoded when one of them is first used.
+    """
+
+    def __init__(
+        self, episodes: tuple[DemoEpisode, ...], flatten: Callable[[], tuple[Tensor, ...]]
+    ) -> None:
+        self.episodes, self._flat = episodes, cache(flatten)
+
+    @property
+    def images(self) -> Tensor:
+        """The frames as the agent sees them, uint8 of shape (N, size, size, 3)."""
+        return self._flat()[0]
+
+    @property
+    def actions(self) -> Tensor:
+        """The mean action over the frames that a decision taken at each image would last."""
+        return self._flat()[1]
+
+    @property
+    def on_road(self) -> Tensor:
+        """Which images follow the opening zoom and, if there are rewards, are near a new tile."""
+        return self._flat()[2]
 
 
 class Materials(NamedTuple):
@@ -86,7 +121,7 @@ class Learner(ABC):
         torch.autograd.backward(loss)
         if max_norm is not None:
             trained = [each for adam in optimisers for each in adam.param_groups[0]["params"]]
-            nn.utils.clip_grad_norm_(trained, max_norm, foreach=True)
+            nn.utils.clip_grad_norm_(trained, max_norm)
         for optimiser, rate in zip(optimisers, self._rates, strict=True):
             optimiser.param_groups[0]["lr"] = rate * (1 - progress)
             optimiser.step()
@@ -101,7 +136,7 @@ class Stage(Struct, frozen=True, kw_only=True):
     """The maximum number of updates. A budget of frames or seconds can end it sooner."""
     score_every: Count | None = None
     """Updates between scores on the selection tracks. There is always one at the end."""
-    patience: int | None = None
+    patience: Count | None = None
     """End after this many scores with no gain, or half of all so far if that is more."""
     needed_below: float = float("inf")
     """Skip the stage if the best score is already this high."""

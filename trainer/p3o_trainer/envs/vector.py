@@ -75,7 +75,8 @@ class VecEnv:
 
     def observe(self) -> Tensor:
         if self._observation is None:
-            frames = self.simulator.observe(self._noise and self._noisy_palettes(self._noise))
+            palettes = self._noisy_palettes(self._noise) if self._noise else None
+            frames = self.simulator.observe(palettes)
             first = torch.from_numpy(self.state["frame"] == 0)
             images = to_images(frames, self.config)
             self._stack = stack_onto(self._stack, images, first, self.config.stack)

@@ -5,15 +5,19 @@ import torch
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import FRAME_SHAPE, Actions, Pixels
-from p3o_trainer.nets.agent import Percepts
+from p3o_teleop.utils.plugins import is_plugin, load_plugin
+from p3o_trainer.methods import Method
+from p3o_trainer.nets.agent import Agent, Percepts
 from p3o_trainer.nets.images import stack_onto, to_images
-from p3o_trainer.policy_files import PolicyLike, Saved, load_agent
+from p3o_trainer.policy_files import PolicyLike, Saved, decode_policy, read_policy
 
 
 class LoadedPolicy:
     """Call it on every frame, and `reset` it before each episode. It holds its own decisions."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: Saved, source: str | None = None, method: str | None = None) -> None:
+        self.source, self.method = source, method
+        """The FILE.py:NAME that another process needs to rebuild the agent, if any."""
         self.agent, self.variant = saved.agent, saved.header.variant
         self._frames = 0
         self._action = np.zeros(3, np.float32)
@@ -58,12 +62,24 @@ class LoadedPolicy:
         self._images = stack_onto(self._images, to_images(frame[None], config), first, config.stack)
         percepts = self.agent.perceive(self._images)
         outputs, _ = self.agent.forward(percepts)
-        self._action, self._last = self.agent.likeliest(outputs)[0].numpy(), (percepts, outputs)
+        overrides_act = type(self.agent).act is not Agent.act
+        actions = self.agent.act(self._images) if overrides_act else self.agent.likeliest(outputs)
+        self._action, self._last = actions[0].numpy(), (percepts, outputs)
 
 
-def load_policy(policy: PolicyLike = "source", source: str | None = None) -> LoadedPolicy:
+def load_policy(
+    policy: PolicyLike | bytes = "source", source: str | None = None, method: str | None = None
+) -> LoadedPolicy:
     """Load the best policy of a run, a policy file, or the shipped "source".
 
-    If the run's source was trained elsewhere, `source` names its code as FILE.py:NAME.
+    A run never names code to run. If its source was trained elsewhere, `source` must name that
+    code as FILE.py:NAME. If its method has its own `Agent` class, `method` must name the method.
     """
-    return LoadedPolicy(load_agent(policy, source))
+    if method is not None and not is_plugin(method):
+        raise BadInputError(f"--method is only for a FILE.py:NAME; leave out --method {method}")
+    agent_class = load_plugin(method, Method).agent if method else None
+    if isinstance(policy, bytes):
+        data, origin = policy, "the policy"
+    else:
+        data, origin = read_policy(policy), str(policy)
+    return LoadedPolicy(decode_policy(data, origin, source, agent_class), source, method)

@@ -16,7 +16,7 @@ class Agent(nn.Module):
     """The bare policy. Subclasses put a prompt before it."""
 
     kind = "plain"
-    """Names the class in a policy file."""
+    """Names a built-in class in a policy file. A subclass of your own need not set it."""
 
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__()

@@ -32,6 +32,8 @@ class TrainState(Struct):
     spent_before_stage: Spent = field(default_factory=Spent)
     seconds_renewed_at: float = 0.0
     """The budget of seconds counts from here. New data renews it for a finished run."""
+    frames_renewed_at: int = 0
+    """The budget of frames counts from here. It is renewed only if the policy is discarded."""
     updates: int = 0
     updates_scored: int = 0
     """The value of `updates` when this stage was last scored."""
@@ -70,7 +72,7 @@ class Budget:
         """
         spent, before = state.spent, state.spent_before_stage
         next_update = stage.decisions_per_update * self._repeat * stage.drives_in_target
-        last_frame = self.frames - self._reserved_frames - next_update
+        last_frame = state.frames_renewed_at + self.frames - self._reserved_frames - next_update
         last_second = state.seconds_renewed_at + self.seconds - self._reserved_seconds
         if spent.frames > last_frame or spent.seconds > last_second:
             return 1.0

@@ -1,20 +1,77 @@
-"""Saves and restores what a run needs to continue after it is killed."""
+"""Creates a run's files, and saves and restores what it needs to continue after a kill."""
 
+import hashlib
 import time
 from collections import defaultdict
+from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+import torch
+from msgspec.structs import replace
 from safetensors import SafetensorError
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.utils.files import write_atomically
+from p3o_teleop.utils.files import RUN_RECORD, atomic_output, write_atomically
+from p3o_teleop.utils.plugins import is_plugin
+from p3o_teleop.variants import Variant
 from p3o_trainer.algos.stage import Learner
+from p3o_trainer.config import RunConfig
+from p3o_trainer.methods import Method, describe_stages, method_of
 from p3o_trainer.nets.agent import Agent
-from p3o_trainer.policy_files import Tensors, pack, unpack
+from p3o_trainer.policy_files import (
+    PolicyLike,
+    Tensors,
+    decode_policy,
+    encode_policy,
+    pack,
+    read_policy,
+    unpack,
+)
 from p3o_trainer.runner.budget import TrainState
+from p3o_trainer.runner.devices import choose_device
+from p3o_trainer.runs import Run, RunRecord
 
 CHECKPOINT_SECONDS = 5.0
+
+
+def create_run(
+    path: Path, variant: Variant, config: RunConfig, source: PolicyLike | bytes = "source"
+) -> Run:
+    """Check the options, then write the whole folder or, on any error, nothing."""
+    if (path / RUN_RECORD).exists():
+        raise BadInputError(f"{path} exists already; choose another --out, or add --resume")
+    data = source if isinstance(source, bytes) else read_policy(source)
+    origin = "the source" if isinstance(source, bytes) else str(source)
+    if is_plugin(origin):
+        config = replace(config, source_code=origin)
+    method = method_of(config, on_gpu=choose_device(config.device).type != "cpu")
+    frozen = decode_policy(data, origin, config.source_code).agent
+    if frozen.kind != Agent.kind and not config.source_code:
+        raise BadInputError(f"{origin} has a prompt; a source comes from p3o pretrain")
+    agent = untrained_agent(method, frozen, config.seed)
+    record = RunRecord(
+        variant=variant,
+        config=config,
+        source_sha256=hashlib.sha256(data).hexdigest(),
+        version=version("p3o-teleop"),
+        stages=describe_stages(method),
+    )
+    # A link to a folder, such as one on a larger disk, is followed.
+    with atomic_output(path.resolve() if path.is_symlink() else path) as draft:
+        draft.mkdir()
+        run = Run(draft, record)
+        write_atomically(run.source, data)
+        for file in (run.best, run.latest):
+            write_atomically(file, encode_policy(agent, variant))
+        Checkpoint(run.checkpoint, agent).save(TrainState())
+        run.write(record)
+    return Run(path, record)
+
+
+def untrained_agent(method: Method, source: Agent, seed: int) -> Agent:
+    torch.manual_seed(seed)
+    return method.agent.around(source) if method.from_source else method.agent(source.config)
 
 
 class Checkpoint:

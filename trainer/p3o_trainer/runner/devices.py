@@ -4,56 +4,49 @@ import time
 from functools import cache
 
 import torch
-from msgspec.structs import replace
 
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import Device
+from p3o_teleop.utils.console import say
 from p3o_trainer.algos.ppo import PPO
-from p3o_trainer.config import PolicyConfig, RunConfig
-from p3o_trainer.methods import Method
-from p3o_trainer.nets.agent import Agent
+from p3o_trainer.algos.stage import Demonstrations
+from p3o_trainer.envs.vector import Monitor, make_materials
+from p3o_trainer.policy_files import load_agent
 
-_GPU_WIDTH = 4
+_PROBE = PPO(name="probe", trains="policy", updates=3, in_source=True, num_steps=8)
 
 
 @cache
 def choose_device(wanted: Device) -> torch.device:
-    """With "auto", whichever device does a sample of PPO's work soonest."""
-    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
-    candidates = [name for name, found in present.items() if found and wanted in (name, "auto")]
-    if not candidates:
+    """With "auto", choose the device that makes a PPO update soonest, of those that can."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+    if wanted in present and not present[wanted]:
         raise BadInputError(f"torch finds no {wanted} device here; use --device auto")
-    return torch.device(min(candidates, key=_seconds_on) if candidates[1:] else candidates[0])
+    seconds = {}
+    for name in (name for name, found in present.items() if found and wanted in (name, "auto")):
+        try:
+            seconds[name] = seconds_per_update(name)
+        except Exception as error:  # Each backend has its own types of error.
+            cause = f"the {name} device cannot train: {' '.join(str(error).split())[:200]}"
+            if wanted == name:
+                raise BadInputError(f"{cause}; use --device cpu") from None
+            say(f"{cause}; it is not used")
+    if seconds and wanted == "auto":
+        seconds["cpu"] = seconds_per_update("cpu")
+    return torch.device(min(seconds, key=seconds.__getitem__, default="cpu"))
 
 
-def suited_to(device: torch.device, method: Method, config: RunConfig) -> Method:
-    """A GPU takes no longer over larger batches, so PPO gets them where frames are not counted."""
-    if device.type == "cpu" or config.frames or config.settings:
-        return method
-    stages = (
-        replace(
-            each,
-            num_envs=_GPU_WIDTH * each.num_envs,
-            minibatch_size=_GPU_WIDTH * each.minibatch_size,
-        )
-        if isinstance(each, PPO)
-        else each
-        for each in method.stages
-    )
-    return replace(method, stages=tuple(stages))
-
-
-def _seconds_on(device: str) -> float:
-    config = PolicyConfig()
-    agent = Agent(config).to(device)
-    images = torch.zeros((256, config.size, config.size, 3), dtype=torch.uint8)
+def seconds_per_update(device: str) -> float:
+    """Time real updates of a copy of the shipped source."""
+    source, no_data = load_agent("source"), Demonstrations((), tuple)
+    agent, target = source.agent.to(device), load_target(source.header.variant)
+    learner = _PROBE.start(make_materials(agent, no_data, target, source, Monitor(), [0]))
     times = []
-    for _ in range(4):
+    for _ in range(_PROBE.updates):
         started = time.perf_counter()
-        for _ in range(2):
-            agent.act(images[:64].to(device)).cpu()
-        loss = agent.forward((images.to(device),))[1].sum()
-        torch.autograd.backward(loss)
-        loss.item()
+        learner.update(0)
         times.append(time.perf_counter() - started)
+    if not agent.is_finite():
+        raise RuntimeError("an update gave NaN")
     return min(times)

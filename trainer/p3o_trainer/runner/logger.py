@@ -1,7 +1,7 @@
 """Writes metrics to the run's log and, if that extra is installed, to TensorBoard."""
 
+import time
 from importlib.util import find_spec
-from typing import Any
 
 from p3o_teleop.protocol.messages import Metric
 from p3o_trainer.runs import Run
@@ -9,22 +9,20 @@ from p3o_trainer.runs import Run
 _SCALARS = ("score", "best", "loss", "decisions_per_second")
 
 
-class Logger:
-    def __init__(self, run: Run) -> None:
-        self._run, self._installed = run, find_spec("tensorboard") is not None
-        self._writer: Any = None
+def log_metric(run: Run, metric: Metric) -> None:
+    run.log(metric)
+    if not find_spec("tensorboard"):
+        return
+    # TensorBoard's own writers put the host name in the file's name, and runs get shared.
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
-    def log(self, metric: Metric) -> None:
-        self._run.log(metric)
-        if self._installed and self._writer is None:
-            from tensorboard.summary import Writer
-
-            self._writer = Writer(str(self._run.path / "tensorboard"))
-        for name in _SCALARS if self._writer else ():
-            if (value := getattr(metric, name)) is not None:
-                self._writer.add_scalar(name, value, metric.target_frames)
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
-            self._writer = None
+    event = Event(wall_time=time.time(), step=metric.target_frames)
+    for name, value in ({name: getattr(metric, name) for name in _SCALARS} | metric.stats).items():
+        if value is not None:
+            event.summary.value.add(tag=name, simple_value=value)
+    # TensorBoard reads files in the order of their names, so this follows any file of 0.1.0.
+    path = run.path / "tensorboard" / "events.out.tfevents.p3o"
+    path.parent.mkdir(exist_ok=True)
+    with path.open("ab") as file:
+        RecordWriter(file).write(event.SerializeToString())

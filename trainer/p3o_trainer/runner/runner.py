@@ -2,30 +2,32 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
 
-from p3o_datasets import Episode
+from p3o_datasets import DamagedError, Episode
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
-from p3o_teleop.protocol.messages import Metric
+from p3o_teleop.protocol.messages import Device, Metric
+from p3o_teleop.utils.console import say
 from p3o_teleop.utils.files import write_atomically
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants import Variant
 from p3o_trainer.algos.stage import Learner, Stage
 from p3o_trainer.config import RunConfig
-from p3o_trainer.data import NO_DEMONSTRATIONS, DemonstrationLoader, select
+from p3o_trainer.data import DemonstrationLoader, Selection, select
 from p3o_trainer.envs.vector import Monitor, make_materials
+from p3o_trainer.evaluation.policy import LoadedPolicy
 from p3o_trainer.evaluation.statistics import Scores
-from p3o_trainer.methods import method_of
-from p3o_trainer.policy_files import PolicyLike, encode_policy, load_agent
+from p3o_trainer.methods import as_recorded, method_of
+from p3o_trainer.policy_files import PolicyLike, Saved, encode_policy, load_agent
 from p3o_trainer.runner.budget import Budget, TrainState
-from p3o_trainer.runner.checkpoint import Checkpoint
-from p3o_trainer.runner.creation import create_run
-from p3o_trainer.runner.devices import choose_device, suited_to
-from p3o_trainer.runner.logger import Logger
+from p3o_trainer.runner.checkpoint import Checkpoint, create_run, untrained_agent
+from p3o_trainer.runner.devices import choose_device
+from p3o_trainer.runner.logger import log_metric
 from p3o_trainer.runner.selection import Selector
 from p3o_trainer.runs import Run
 
@@ -35,17 +37,27 @@ SLICE_SECONDS = 0.6
 class Runner:
     """Call `set_demonstrations`, then `step` until `done`, then `close`."""
 
-    def __init__(self, run: Run) -> None:
-        device = choose_device(run.config.device)
-        self.run, self.method = run, suited_to(device, method_of(run.config), run.config)
+    def __init__(
+        self,
+        run: Run,
+        device: Device | None = None,
+        method: str | None = None,
+        source: str | None = None,
+    ) -> None:
+        """A run never names code to run, so `method` and `source` repeat any FILE.py:NAME."""
+        self.run, self._config = run, run.config_with_code(method, source)
+        self.method = method_of(self._config)
+        if run.record.stages is not None:
+            self.method = as_recorded(self.method, run.record.stages)
+        chosen_device = choose_device(device or run.config.device)
         self._lock = FileLock(run.lock, timeout=1, thread_local=False)
         try:
             self._lock.acquire()
         except Timeout:
             raise BadInputError(f"{run.path} is being trained; stop that trainer first") from None
-        best = load_agent(run.best, run.config.source_code)
-        self._source = load_agent(run.source, run.config.source_code)
-        self.agent = best.agent.to(device)
+        best = self._load_best()
+        self._source = load_agent(run.source, self._config.source_code)
+        self.agent = best.agent.to(chosen_device)
         self._checkpoint = Checkpoint(run.checkpoint, self.agent)
         self.state = self._checkpoint.load()
         for logged in run.metrics(-1):  # What was spent after the checkpoint stays spent.
@@ -55,21 +67,23 @@ class Runner:
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
         self._monitor = Monitor()
         self._selector = Selector(run, self.method, best, self._source, self._monitor)
-        self._loader = DemonstrationLoader(self.agent.config, device)
-        self._demonstrations = NO_DEMONSTRATIONS
+        self._loader = DemonstrationLoader(self.agent.config, chosen_device)
+        self._chosen: list[Selection] = []
+        self._demonstrations = self._loader.load(self._chosen)
         self._learner: Learner | None = None
-        self._logger = Logger(run)
         self._clock = time.perf_counter()
 
     @classmethod
     def create(
         cls, path: Path, variant: Variant, config: RunConfig, source: PolicyLike | bytes = "source"
     ) -> Self:
-        return cls(create_run(path, variant, config, source))
+        run = create_run(path, variant, config, source)
+        code = None if isinstance(source, bytes) else str(source)
+        return cls(run, method=config.method, source=config.source_code or code)
 
     @classmethod
-    def resume(cls, path: Path) -> Self:
-        return cls(Run.open(path))
+    def resume(cls, path: Path, device: Device | None = None) -> Self:
+        return cls(Run.open(path), device)
 
     @property
     def position(self) -> TrainState:
@@ -82,8 +96,17 @@ class Runner:
     @property
     def done(self) -> bool:
         """Whether there is nothing to do until the demonstrations change."""
-        waiting = self.method.needs_demonstrations and not len(self._demonstrations.images)
-        return waiting or self.state.stage == len(self.method.stages)
+        return self.finished or (self.method.needs_demonstrations and not self._chosen)
+
+    @property
+    def finished(self) -> bool:
+        """Whether every stage is over."""
+        return self.state.stage == len(self.method.stages)
+
+    @property
+    def scored_in(self) -> Variant:
+        """The variant in which `best_score` is measured."""
+        return self._selector.target.variant
 
     @property
     def stage(self) -> str:
@@ -97,27 +120,21 @@ class Runner:
             return float(self.done)
         return self.budget.progress(self.method.stages[self.state.stage], self.state)
 
+    def load_best(self) -> LoadedPolicy:
+        """Load a separate copy of the best policy, on the CPU."""
+        method = self._config.method if is_plugin(self._config.method) else None
+        return LoadedPolicy(self._load_best(), self._config.source_code, method)
+
     def set_demonstrations(self, episodes: Iterable[Episode]) -> None:
-        """Learn from just these. If they are new, the stages start again from the best policy."""
-        if not self.method.needs_demonstrations:
-            return
-        self._clock = time.perf_counter()
-        run, state = self.run, self.state
-        chosen, self._demonstrations = self._loader.read(select(episodes, run.config.only))
-        if not chosen:
-            return
-        if not run.is_latest_snapshot(used := tuple(each.used for each in chosen)):
-            self.budget.require_room(sum(each.frames for each in chosen))
-            run.add_snapshot(used)
-        if state.snapshots < len(snapshots := run.record.snapshots):
-            seen = {old.episode for past in snapshots[: state.snapshots] for old in past.episodes}
-            state.spent.frames += sum(each.frames for each in chosen if each.episode.id not in seen)
-            state.snapshots = len(snapshots)
-            if state.stage == len(self.method.stages):
-                state.seconds_renewed_at = state.spent_before_stage.seconds
-            if state.stage >= 0:
-                self._enter(0)
-        self._charge()
+        """Learn from just these episodes.
+
+        If frames were added, the stages start again from the best policy. If any were withdrawn,
+        that policy is discarded too, and the run starts again with a fresh budget.
+        """
+        if self.method.needs_demonstrations:
+            self._clock = time.perf_counter()
+            self._use(select(episodes, self.run.config.only))
+            self._charge()
         self._require_success()
 
     def step(self) -> None:
@@ -129,7 +146,15 @@ class Runner:
             self._log(self._score())
             self._enter(0)
         else:
-            self._train(self.method.stages[self.state.stage])
+            try:
+                self._train(self.method.stages[self.state.stage])
+            except DamagedError:
+                if not (damaged := self._loader.damaged):
+                    raise
+                for error in damaged.values():
+                    say(f"{error}; training continues without it")
+                whole = [each for each in self._chosen if each.episode.id not in damaged]
+                self._use(whole, damaged.keys())
         if self.done or self._checkpoint.is_due:
             self.save()
         self._charge()
@@ -142,8 +167,39 @@ class Runner:
         try:
             self.save()
         finally:
-            self._logger.close()
             self._lock.release()
+
+    def _load_best(self) -> Saved:
+        return load_agent(self.run.best, self._config.source_code, self.method.agent)
+
+    def _use(self, chosen: list[Selection], damaged: Set[str] = frozenset()) -> None:
+        """Record a change of the data, and charge its new episodes to the budget."""
+        run, state = self.run, self.state
+        if not run.is_latest_snapshot(used := tuple(each.used for each in chosen)):
+            self.budget.require_room(sum(each.frames for each in chosen))
+            run.add_snapshot(used)
+        self._chosen, self._demonstrations = chosen, self._loader.load(chosen)
+        if state.snapshots >= len(snapshots := run.record.snapshots):
+            return
+        taken, state.snapshots = snapshots[: state.snapshots], len(snapshots)
+        # A kill may have left snapshots that were trained on, but that the checkpoint predates.
+        learned = snapshots[max(len(taken) - 1, 0) : -1]
+        if any(past.withdrawn_in(snapshots[-1]) - damaged for past in learned):
+            self._start_over()
+            taken = ()
+        elif state.stage >= 0:
+            if self.finished:
+                state.seconds_renewed_at = state.spent_before_stage.seconds
+            self._enter(0)
+        seen = {old.episode for past in taken for old in past.episodes}
+        state.spent.frames += sum(each.frames for each in chosen if each.episode.id not in seen)
+        self.save()
+
+    def _start_over(self) -> None:
+        state, seed = self.state, self.run.config.seed
+        self._selector.discard_best(untrained_agent(self.method, self._source.agent, seed))
+        state.seconds_renewed_at, state.frames_renewed_at = state.spent.seconds, state.spent.frames
+        self._enter(-1)
 
     def _train(self, stage: Stage) -> None:
         state, started, losses = self.state, time.perf_counter(), []
@@ -212,7 +268,7 @@ class Runner:
             best=self.best_score,
             worst_tracks=self._monitor.worst_tracks(),
         )
-        self._logger.log(metric)
+        log_metric(self.run, metric)
 
     def _charge(self) -> float:
         """Add the frames and seconds since the last call to the totals. Return the seconds."""
@@ -223,10 +279,12 @@ class Runner:
         return self._clock - last
 
     def _require_success(self) -> None:
-        if self.done and self.best_score is not None and self.best_score < self.method.fails_below:
+        score, needed = self.best_score, self.method.fails_below
+        if self.finished and self.method.stages and score is not None and score < needed:
             limited = self.run.config.seconds or self.run.config.frames
             raise TooLowError(
-                f"training failed: the best score in {self.run.variant.name} is "
-                f"{self.best_score:.0f}; check that the road can be told from the ground"
-                + (", or allow more --seconds or --frames" if limited else "")
+                f"training failed: the best score in {self.scored_in.name} is {score:.0f}, "
+                f"below {needed:g}; check that the road is visible, "
+                + ("record more episodes, " if self.method.needs_demonstrations else "")
+                + ("or allow more --seconds or --frames" if limited else "or try another --method")
             )

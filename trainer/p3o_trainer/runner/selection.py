@@ -8,6 +8,7 @@ from p3o_teleop.utils.files import write_atomically
 from p3o_trainer.envs.vector import Monitor, score_batch
 from p3o_trainer.evaluation.statistics import Scores, summarise
 from p3o_trainer.methods import Method
+from p3o_trainer.nets.agent import Agent
 from p3o_trainer.policy_files import Saved, encode_policy, unpack
 from p3o_trainer.runner.budget import TrainState
 from p3o_trainer.runs import Run
@@ -42,6 +43,15 @@ class Selector:
             policy = encode_policy(self._agent, self._run.variant, scores.mean)
             write_atomically(self._run.best, policy)
         return scores
+
+    def discard_best(self, untrained: Agent) -> None:
+        """Go back to the untrained policy. A trained one is set aside, not deleted."""
+        old, new = self._run.best.read_bytes(), encode_policy(untrained, self._run.variant)
+        old_weights, new_weights = unpack(old)[0], unpack(new)[0]
+        if not all(weight.equal(new_weights[name]) for name, weight in old_weights.items()):
+            write_atomically(self._run.previous, old)
+        write_atomically(self._run.best, new)
+        self.best_score = None
 
     def restore_best(self) -> None:
         best = self._run.best.read_bytes()
