@@ -110,7 +110,10 @@ class VariantCarRacing(CarRacing):
         return super().render()  # type: ignore[no-untyped-call]
 
     def _picture(self, width: int, height: int) -> Pixels:
-        image = self._renderer.draw(self, self._shown_score, width, height)
+        # Gymnasium's observations have no skid marks, and show the score before the frame's cost.
+        observed = width == SIZE
+        score = self._shown_score if observed else self.reward
+        image = self._renderer.draw(self, score, (width, height), skid_marks=not observed)
         if (width, height) not in self._scenes:
             self._scenes[width, height] = Scene(self.variant, (width, height))
         scene = self._scenes[width, height]

@@ -1,4 +1,4 @@
-"""Draws a Box2D episode with Gymnasium's own pygame calls, through a variant's camera."""
+"""Draws a Box2D episode as Gymnasium does, through a variant's camera."""
 
 import math
 from collections.abc import Iterator
@@ -9,12 +9,14 @@ import pygame
 from gymnasium.envs.box2d.car_dynamics import SIZE as CAR_UNIT
 from gymnasium.envs.box2d.car_dynamics import WHEEL_R, WHEEL_W, WHEEL_WHITE
 from gymnasium.envs.box2d.car_racing import GRASS_DIM, PLAYFIELD, SCALE, WINDOW_H, WINDOW_W, ZOOM
+from numpy.typing import NDArray
 from pygame import gfxdraw
 
+from p3o_teleop.envs.box2d_kernels import Screen, draw_quads, shrink_across
 from p3o_teleop.sim.dashboard import score_font
 from p3o_teleop.sim.raster import EDGE_WIDTH
 from p3o_teleop.sim.track import HALF_WIDTH, Floats
-from p3o_teleop.spec import SCENE_HEIGHT, Pixels
+from p3o_teleop.spec import SCENE_HEIGHT, SIZE, Pixels
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.look import CAR, EVEN_KERB, GROUND, ODD_KERB, PATCHES, ROAD, Palette
 from p3o_teleop.variants.projection import projection_of
@@ -31,6 +33,9 @@ _TO_SCREEN = np.array([[WINDOW_W, 0, 0], [0, -WINDOW_H, WINDOW_H], [0, 0, 1]])
 """From shares of the frame to Gymnasium's screen, on which the scene is drawn upside down."""
 _STOCK_PROJECTION = projection_of(Variant("stock"))
 _SCREEN_CORNERS = np.array([[0, WINDOW_W, WINDOW_W, 0], [0, 0, WINDOW_H, WINDOW_H], [1, 1, 1, 1]])
+_DASHBOARD_ROWS = round(WINDOW_H * (1 - SCENE_HEIGHT))
+_TALL_GAUGE = 390  # a wheel's spin beyond which its gauge may reach into the scene
+_PACKING = np.array([1, 1 << 8, 1 << 16])
 _FAR_OFF_SCREEN = 4000  # pygame's coordinates have 16 bits, and long edges are slow to draw
 
 
@@ -39,7 +44,9 @@ class Box2DRenderer:
 
     def __init__(self, variant: Variant) -> None:
         self._variant = variant
-        self._scene, self._screen = (pygame.Surface((WINDOW_W, WINDOW_H)) for _ in range(2))
+        self._scene, self._scene_pixels = _surface(WINDOW_W)
+        self._screen, self._screen_pixels = _surface(WINDOW_W)
+        self._narrow, self._narrow_pixels = _surface(SIZE)
         bottom = WINDOW_H * (1 - variant.scene_height)
         sides = [(1, 0, 0), (-1, 0, WINDOW_W), (0, 1, -bottom), (0, -1, WINDOW_H)]
         self._sides = np.add(sides, (0, 0, _MARGIN))
@@ -70,26 +77,37 @@ class Box2DRenderer:
         self._corners = np.concatenate([_PATCHES, road]).T.copy()  # (x or y, corner, polygon)
         self._car_parts: list[tuple[Any, list[Any]]] = []
 
-    def draw(self, env: "VariantCarRacing", score: float, width: int, height: int) -> Pixels:
+    def draw(
+        self, env: "VariantCarRacing", score: float, size: tuple[int, int], *, skid_marks: bool
+    ) -> Pixels:
         """Return the frame without the variant's effects."""
         self._aim(env)
         self._draw_ground(env)
         self._draw_polygons()
+        if skid_marks:
+            self._draw_skid_marks(env.car)
         self._draw_car(env.car)
 
+        hidden = _DASHBOARD_ROWS if self._variant.dashboard else 0
+        top, scene = WINDOW_H - hidden, self._scene_pixels[hidden:]
         # pygame scales across and then down, so the scene can be turned upright in between, when
-        # it is small. Only the rows that the dashboard reaches are turned at full size.
-        top = self._draw_dashboard(env, score) if self._variant.dashboard else WINDOW_H
-        narrow = pygame.Surface((width, WINDOW_H))
-        scene = self._scene.subsurface(0, WINDOW_H - top, WINDOW_W, top)
-        scene = pygame.transform.smoothscale(scene, (width, top))
-        narrow.blit(pygame.transform.flip(scene, False, True))
-        if top < WINDOW_H:
-            dashboard = self._screen.subsurface(0, top, WINDOW_W, WINDOW_H - top)
-            narrow.blit(pygame.transform.smoothscale(dashboard, (width, WINDOW_H - top)), (0, top))
-        scaled = pygame.transform.smoothscale(narrow, (width, height))
+        # it is small. `shrink_across` rounds as pygame's code for x86 and ARM does.
+        shortcut = (
+            size[0] == SIZE
+            and max(wheel.omega for wheel in env.car.wheels) < _TALL_GAUGE
+            and pygame.transform.get_smoothscale_backend() != "GENERIC"
+        )
+        if not shortcut:
+            self._screen_pixels[:top] = scene[::-1]
+        if hidden:
+            self._draw_dashboard(env, score)
+        if shortcut:
+            shrink_across(scene, self._narrow_pixels[:top])
+            self._narrow_pixels[:top] = self._narrow_pixels[:top][::-1]
+            shrink_across(self._screen_pixels[top:], self._narrow_pixels[top:])
+        scaled = pygame.transform.smoothscale(self._narrow if shortcut else self._screen, size)
         levels = np.frombuffer(bytearray(pygame.image.tobytes(scaled, "RGB")), np.uint8)
-        return levels.reshape(height, width, 3)
+        return levels.reshape(size[1], size[0], 3)
 
     def _aim(self, env: "VariantCarRacing") -> None:
         """Place the stock camera, with Gymnasium's arithmetic."""
@@ -111,7 +129,7 @@ class Box2DRenderer:
         return (self._warp @ points.reshape(3, -1)).reshape(points.shape)
 
     def _draw_ground(self, env: "VariantCarRacing") -> None:
-        ground = self._palette[GROUND].tolist()
+        ground = self._palette[GROUND]
         if self._warp is None:
             inside = max(map(abs, env.car.hull.position)) + WINDOW_W / self._zoom < PLAYFIELD
         else:
@@ -119,32 +137,37 @@ class Box2DRenderer:
             x, y = x - self._shift[0] * nearness, y - self._shift[1] * nearness
             reach = np.abs([self._cos * x + self._sin * y, self._cos * y - self._sin * x])
             inside = (reach < PLAYFIELD * self._zoom * nearness).all()
-        self._scene.fill(ground if inside else "black")
+        self._scene_pixels.fill(ground @ _PACKING if inside else 0)
         if not inside:
-            self._fill(self._on_screen(self._project(*_FIELD.T[..., None]))[0], ground)
+            self._draw_with_pygame(self._project(*_FIELD.T), ground)
 
     def _draw_polygons(self) -> None:
         """Draw the patches, tiles and kerbs that are in sight."""
         points = self._project(*self._corners)
         inside = (self._sides @ points.reshape(3, -1)).reshape(4, 4, -1)
         shown = np.flatnonzero(inside.max(1).min(0) > 0)
-        colours = np.minimum([self._colours[i] for i in shown], 255).astype(int).tolist()
-        for corners, colour in zip(self._on_screen(points[..., shown]), colours, strict=True):
-            self._fill(corners, colour)
+        colours = np.minimum([self._colours[i] for i in shown.tolist()], 255).astype(int)
+        points, colours = points[..., shown], colours.reshape(-1, 3)
+        if (np.abs(points[:2]) < _FAR_OFF_SCREEN * points[2]).all():
+            quads = np.ascontiguousarray((points[:2] / points[2]).T, np.int64)
+            draw_quads(self._scene_pixels, quads, (colours @ _PACKING).astype(np.uint32))
+        else:
+            for quad, colour in zip(np.moveaxis(points, 2, 0), colours, strict=True):
+                self._draw_with_pygame(quad, colour)
 
-    def _on_screen(self, points: Floats) -> list[list[list[float]]]:
-        """Turn projected points of shape (3, corners, polygons) into lists of corners."""
-        polygons: list[list[list[float]]] = (points[:2] / np.maximum(points[2], 1e-9)).T.tolist()
-        if self._warp is None:
-            return polygons
-        for i in np.flatnonzero((np.abs(points[:2]) > _FAR_OFF_SCREEN * points[2]).any((0, 1))):
-            polygons[i] = _clipped(points[..., i].T, self._sides)
-        return polygons
-
-    def _fill(self, corners: list[list[float]], colour: list[int]) -> None:
+    def _draw_with_pygame(self, points: Floats, colour: NDArray[np.int64]) -> None:
+        """Draw a polygon of projected points, which may reach far off the screen."""
+        corners = points[:2].T.tolist() if self._warp is None else _clipped(points.T, self._sides)
         if len(corners) > 2:
-            gfxdraw.aapolygon(self._scene, corners, colour)
-            gfxdraw.filled_polygon(self._scene, corners, colour)
+            gfxdraw.aapolygon(self._scene, corners, colour.tolist())
+            gfxdraw.filled_polygon(self._scene, corners, colour.tolist())
+
+    def _draw_skid_marks(self, car: Any) -> None:
+        for mark in car.particles:
+            points = self._project(*np.array(mark.poly).T)
+            if points[2].min() > 0.1:  # Otherwise it passes behind a tilted camera.
+                line = (points[:2] / points[2]).T.tolist()
+                pygame.draw.lines(self._scene, mark.color, False, line, width=2)
 
     def _draw_car(self, car: Any) -> None:
         """Do as `Car.draw`, which knows only the stock camera."""
@@ -169,19 +192,17 @@ class Box2DRenderer:
         for start, end, colour in zip([0, *ends], ends, colours, strict=False):
             pygame.draw.polygon(self._scene, colour, corners[start:end])
 
-    def _draw_dashboard(self, env: "VariantCarRacing", score: float) -> int:
-        """Draw it upright, and return its top row. A spinning wheel's gauge enters the scene."""
-        edge = round(WINDOW_H * SCENE_HEIGHT)
-        tallest = max(wheel.omega for wheel in env.car.wheels) * 0.01
-        top = min(max(int(WINDOW_H * (39 - tallest) / 40) - _MARGIN, 1), edge)
-        if top < edge:
-            scene = pygame.surfarray.pixels2d(self._scene)[:, ::-1]
-            pygame.surfarray.pixels2d(self._screen)[:, top:edge] = scene[:, top:edge]
+    def _draw_dashboard(self, env: "VariantCarRacing", score: float) -> None:
         env.surf = self._screen
         env._render_indicators(WINDOW_W, WINDOW_H)
         text = score_font().render(f"{score:04.0f}", True, "white", "black")
         self._screen.blit(text, text.get_rect(center=(60, WINDOW_H * 37.5 / 40)))
-        return top
+
+
+def _surface(width: int) -> tuple[pygame.Surface, Screen]:
+    """Return a surface of the screen's height, and an array that shares its pixels."""
+    pixels = np.zeros((WINDOW_H, width), np.uint32)
+    return pygame.image.frombuffer(pixels.data, (width, WINDOW_H), "RGBX"), pixels
 
 
 def _road_edges(centres: Floats, headings: Floats) -> Floats:
