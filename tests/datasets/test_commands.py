@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from p3o_datasets import open_store
+from p3o_datasets import Setup, make_episode, open_store
 from p3o_datasets.store.suggestions import suggest_labels
-from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
+from p3o_teleop.sim.track import make_track
+from p3o_teleop.variants import BUILT_IN
+from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, made_up_arrays, record
 from tests.datasets.shell import data, data_json, refusal
 
 
@@ -50,6 +52,18 @@ def test_labels_change_what_trains_and_never_a_frame(recorded):
     assert fingerprint(path / "episodes") == frames
 
 
+def test_a_range_among_the_tags_is_read_as_frames(recorded):
+    data_json("label", recorded.path, "last", "bad", "4:20", "2024-05")
+    labels = recorded[recorded[1].id].labels
+    assert (labels.tags, labels.summary()) == ((), "2024-05 4:20, bad 4:20")
+
+
+def test_restoring_the_last_episode_takes_it_from_the_bin(recorded):
+    data_json("delete", recorded.path, "last")
+    data_json("restore", recorded.path, "last")
+    assert len(listed(recorded.path)) == 2
+
+
 def test_a_tag_is_shown_as_text_and_never_obeyed(recorded):
     data_json("label", recorded.path, "last", "[red]x[/red]\x1b[2J")
     assert "[red]x[/red] [2J" in data("list", recorded.path)[1]
@@ -63,6 +77,16 @@ def test_a_tag_is_shown_as_text_and_never_obeyed(recorded):
         (["label", "last", "x" * 300], "length <= 200"),
         (["label", "last", "\udcff"], "not valid Unicode"),
         (["label", "last", "bad", "--frames", "5:31"], "within 0:30"),
+        (["label", "last", "bad", "5:31"], "within 0:30"),
+        (["label", "last", "bad", "5-9"], "write 5:9"),
+        (["label", "last", "bad", "5", "9"], "write 5:9"),
+        (["label", "last", "bad", "5:9", "--frames", "1:2"], "one range at a time"),
+        (["label", "last", "good", "bad"], "give one of them"),
+        (["label", "last", "bad", "1:2", "--remove", "--note", "x"], "removes only tags"),
+        (["label", "last", "1:2", "--name", "Ada"], "whole episode"),
+        (["list", "--csv", "--json"], "give one of them"),
+        (["restore", "last"], "is empty"),
+        (["rename", "Ravy", "Ada"], 'called "Ravy"'),
         (["trim", "last", "9:3"], "within 0:30"),
         (["trim", "last", "soon"], "START:STOP"),
         (["delete", "last", "zzzz"], "no episode starts with"),
@@ -74,7 +98,7 @@ def test_a_mistake_gets_one_line_and_changes_nothing(recorded, arguments, cause)
     assert fingerprint(recorded.path) == before
 
 
-def test_a_zip_reads_like_its_store_and_merges_with_the_newer_labels(recorded, store, tmp_path):
+def test_a_zip_reads_like_its_store_and_merges_its_labels(recorded, store, tmp_path):
     store.add(own := made_up())
     data_json("merge", store.path, recorded.path)
     data_json("label", store.path, "last", "older")
@@ -84,7 +108,7 @@ def test_a_zip_reads_like_its_store_and_merges_with_the_newer_labels(recorded, s
     assert data_json("verify", tmp_path / "laps.zip", "--quick")["ok"]
     assert "read-only" in refusal("label", tmp_path / "laps.zip", "last", "good")
     merged = data_json("merge", store.path, tmp_path / "laps.zip")
-    assert merged["added"] == [] and "in place of: older" in merged["notes"][0]
+    assert merged["added"] == [] and store[recorded[1].id].labels.summary() == "deleted, older"
     assert listed(store.path) == [own.id, recorded[0].id]
 
 
@@ -105,6 +129,26 @@ def test_suggestions_find_each_kind_of_mistake_and_are_marked_automatic(store):
     assert all(each.automatic for each in store[episode.id].labels.ranges)
     assert np.flatnonzero(store[episode.id].usable())[0] == 20
     assert data_json("suggest", store.path)["episodes"][0]["suggestions"] == []
+
+
+def off_road_episode(driver, drivers):
+    """The car slides sideways off the start line for 50 frames, and then back."""
+    track, poses = make_track(7), np.zeros((101, 11), np.float32)
+    away = 0.6 * (50 - abs(np.arange(101) - 50))[:, None]
+    heading = track.headings[0]
+    poses[:, :2] = track.centres[0] + away * [np.cos(heading), np.sin(heading)]
+    poses[:, 2] = heading
+    setup = Setup(variant=BUILT_IN["env1"], seed=7, driver=driver)
+    codes = np.array(drivers, np.uint8)
+    return make_episode(setup, "kept", **made_up_arrays(100), poses=poses, drivers=codes)
+
+
+def test_a_recovery_is_not_suggested_as_bad_and_a_takeover_is_listed_as_the_persons(store):
+    alone = suggest_labels(off_road_episode("human", [0] * 100))
+    assert [each.stop for each in alone if each.note == "off the road"] == [51]
+    store.add(correction := off_road_episode("agent", [2] * 30 + [0] * 70))
+    assert max(each.stop for each in suggest_labels(correction)) == 30
+    assert "human (corrections)" in data("list", store.path)[1]
 
 
 def test_accepting_a_suggestion_overrules_no_person(recorded):

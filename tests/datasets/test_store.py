@@ -1,8 +1,10 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 
 import msgspec
@@ -18,15 +20,18 @@ from p3o_datasets import (
     Episode,
     Labels,
     Range,
+    Setup,
     create_store,
     episode_from_bytes,
     episode_to_bytes,
+    make_episode,
     open_store,
 )
 from p3o_datasets.store import folder, schema
 from p3o_datasets.store.verification import verify
 from p3o_teleop.errors import BadInputError
-from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, record
+from p3o_teleop.variants import BUILT_IN
+from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, made_up_arrays, record
 from tests.datasets.shell import data, data_json, refusal
 
 FRAMES = 30
@@ -58,13 +63,59 @@ def test_a_chunk_that_would_unpack_to_another_size_is_refused(size):
         episode_from_bytes(msgspec.msgpack.encode(parcel))
 
 
-def test_only_newer_labels_are_applied(store):
+def test_a_mirror_takes_labels_outright_and_forgets_a_removed_episode(store):
     store.add(episode := made_up())
-    newer, older = Labels(revision=9, deleted=True), Labels(revision=4, tags=("good",))
-    applied = [store.apply_labels(episode.id, each) for each in (newer, newer, older)]
-    assert applied == [True, False, False]
-    assert store.revisions() == {episode.id: 9}
-    assert len(store) == 0
+    before = store.digests()
+    store.edit_labels(episode.id, lambda old: old.with_tag("wet"))
+    assert store.digests() != before
+    store.replace_labels(episode.id, Labels())
+    assert store.digests() == before == {episode.id: episode.digest}
+    store.replace_labels(episode.id, Labels(deleted=True))
+    store.remove(episode.id)
+    assert (store.digests(), store.everything(), verify(store)) == ({}, [], [])
+    store.add(episode)
+    assert store.digests() == before
+
+
+def test_a_seed_may_be_any_unsigned_64_bit_number(store):
+    setup = Setup(variant=BUILT_IN["env1"], seed=2**64 - 1, look_seed=2**63)
+    episode = make_episode(setup, "imported", **made_up_arrays(2))
+    store.add(episode_from_bytes(episode_to_bytes(episode)))
+    assert open_store(store.path)[0].seed == 2**64 - 1
+    with pytest.raises(BadInputError, match="a seed is at most"):
+        Setup(variant=BUILT_IN["env1"], seed=2**64)
+
+
+def test_versions_are_recorded_when_box2d_comes_from_box2d_py(monkeypatch):
+    def version(name):
+        if name == "Box2D":
+            raise metadata.PackageNotFoundError(name)
+        return "2.3.8"
+
+    monkeypatch.setattr(metadata, "version", version)
+    versions = schema.library_versions.__wrapped__()
+    assert versions["box2d-py"] == "2.3.8" and "Box2D" not in versions
+
+
+@pytest.mark.parametrize("inner", ["episodes", "labels", "episodes/new"])
+def test_a_folder_inside_a_store_is_not_taken_for_a_store(recorded, inner):
+    before = fingerprint(recorded.path)
+    assert "part of the store" in refusal("merge", recorded.path / inner, recorded.path)
+    assert "part of the store" in refusal("list", recorded.path / "episodes")
+    assert fingerprint(recorded.path) == before
+
+
+def test_changing_the_kind_of_driver_changes_what_trains(store):
+    store.add(episode := made_up())
+    store.set_driver(episode.id, kind="agent", name="Ada")
+    assert not store[0].usable().any()
+    store.set_driver(episode.id, kind="human")
+    assert store[0].usable(["driver:ada"]).all() and set(store[0].drivers) == {"human"}
+
+
+def test_an_episode_is_sent_to_a_worker_whatever_the_wires_limit(recorded, monkeypatch):
+    monkeypatch.setattr("p3o_datasets.store.episode.EPISODE_BYTES_LIMIT", 10)
+    assert_same_arrays(pickle.loads(pickle.dumps(recorded[1])), recorded[1])
 
 
 def test_edits_made_at_the_same_time_are_all_kept(store):
@@ -109,7 +160,7 @@ def test_usable_frames_follow_labels_and_only():
 @pytest.mark.parametrize(
     "victim", ["episodes/{}/observations/c.1.0.0.0", "episodes/{}/zarr.json", "labels/{}.json"]
 )
-def test_damage_is_reported_by_episode_and_mended_by_merging_a_copy(recorded, tmp_path, victim):
+def test_damage_is_reported_by_episode_and_repaired_by_merging_a_copy(recorded, tmp_path, victim):
     copy, (first, second) = shutil.copytree(recorded.path, tmp_path / "copy"), recorded
     (recorded.path / victim.format(first.id)).unlink()
     with pytest.raises(DamagedError, match=f"{first.short_id}.*is missing"):

@@ -8,7 +8,7 @@ from typing import Annotated
 from tyro.conf import DisallowNone, arg
 
 from p3o_datasets.store.episode import Episode
-from p3o_datasets.store.labels import Span
+from p3o_datasets.store.labels import Labels, Span
 from p3o_datasets.store.schema import DamagedError
 from p3o_datasets.store.store import Store
 from p3o_teleop.errors import BadInputError
@@ -32,6 +32,11 @@ def find_episode(store: Store, typed: str) -> Episode:
         cause = f"{len(matches)} episodes start with" if matches else "no episode starts with"
         raise BadInputError(f"{cause} {typed!r}; `p3o data list {store.path}` shows their ids")
     return store[matches[0]]
+
+
+def labels_document(labels: Labels) -> dict[str, object]:
+    """Return labels in the form that `--json` writes, which leaves out their history."""
+    return {"revision": labels.revision, **labels.content(), "conflicts": labels.conflicts()}
 
 
 def find_episodes(store: Store, typed: Sequence[str]) -> list[Episode]:

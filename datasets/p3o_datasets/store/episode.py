@@ -1,6 +1,7 @@
 """A finished episode, whose arrays are read and checked on first use, and its form as bytes."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -124,6 +125,14 @@ class Episode:
         old, new = DRIVER_KINDS.index(self.info.driver), DRIVER_KINDS.index(self.driver)
         return np.where(stored == old, np.uint8(new), stored)
 
+    def describe_driver(self) -> str:
+        """Return the driver's name or kind. A takeover from the agent is shown as a correction."""
+        if self.driver == "agent":
+            with suppress(DamagedError):
+                if others := sorted(set(self.drivers.tolist()) - {"agent"}):
+                    return f"{self.driver_name or others[0]} (corrections)"
+        return self.driver_name or self.driver
+
     def observation(self, frame: int) -> Pixels:
         """Return one observation, reading only its chunk."""
         chunk, row = divmod(range(self.observation_count)[frame], CHUNK_FRAMES)
@@ -134,9 +143,13 @@ class Episode:
         return observation
 
     def picked(self, only: Iterable[str]) -> NDArray[np.bool_]:
-        """Return a mask of the frames with one of these tags or driver names, or of all frames."""
+        """Return a mask of the frames with one of these tags or driver names, or of all frames.
+
+        "driver:NAME" matches the driver NAME, and not the tag NAME.
+        """
         wanted = [only] if isinstance(only, str) else list(only)
-        if not wanted or (self.driver_name and fold(self.driver_name) in map(fold, wanted)):
+        names = {fold(self.driver_name), fold(f"driver:{self.driver_name}")}
+        if not wanted or (self.driver_name and names.intersection(map(fold, wanted))):
             return np.ones(self.frames, bool)
         return self.labels.tagged(wanted, self.frames)
 

@@ -1,5 +1,6 @@
 """The layout of a store's files, and the order of writes that keeps them valid after a crash."""
 
+import lzma
 import shutil
 import uuid
 import zipfile
@@ -7,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Literal, Self, TypeVar
 
 import msgspec
@@ -21,7 +22,9 @@ from p3o_datasets.store.schema import (
     FORMAT_VERSION,
     METADATA,
     DamagedError,
+    EpisodeId,
     Info,
+    Name,
     array_metadata,
     group_attributes,
     group_metadata,
@@ -39,6 +42,9 @@ EPISODES, LABELS, INCOMING = "episodes", "labels", "incoming"
 REMOVED = f"{LABELS}/removed"
 """Holds the labels of removed episodes, which apply again if a merge brings the episode back."""
 REPLACED_SUFFIX = ".replaced"
+HAND_INS = "hand-ins.json"
+ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
+"""The exceptions that zipfile raises for a damaged, encrypted or unsupported archive."""
 MARKERS = METADATA, f"{EPISODES}/{METADATA}"
 """Both files identify the store, so it still opens if one of them is lost."""
 
@@ -61,7 +67,7 @@ def read_file(root: Root, key: str) -> bytes:
             data: bytes = file.read(FILE_BYTES_LIMIT + 1)
     except (FileNotFoundError, NotADirectoryError):
         raise DamagedError("is missing") from None
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, *ZIP_ERRORS) as error:
         raise DamagedError(f"cannot be read: {error}") from None
     if len(data) > FILE_BYTES_LIMIT:
         raise DamagedError(f"is larger than {FILE_BYTES_LIMIT:,} bytes")
@@ -89,6 +95,16 @@ def is_store(root: Root) -> bool:
     return bool(versions)
 
 
+def is_hidden(name: str) -> bool:
+    """Return whether a file or folder is one that a file manager adds and hides."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def is_mirror(path: PurePath) -> bool:
+    """Return whether this is where a trainer keeps its copy of a store, which may be stale."""
+    return path.match("jobs/*/store")
+
+
 def labels_key(episode_id: str) -> str:
     return f"{LABELS}/{episode_id}.json"
 
@@ -113,6 +129,20 @@ def read_info(root: Root, episode_id: str) -> Info:
         return info
 
     return _read_document(root, f"{EPISODES}/{episode_id}/{METADATA}", episode_id, decode)
+
+
+class _HandIns(Struct, forbid_unknown_fields=True):
+    episodes: dict[EpisodeId, list[Name]]
+
+
+def read_hand_ins(root: Root) -> dict[str, list[str]]:
+    """Return the names of the hand-ins that each merged episode came from, by id."""
+    exists = (root / HAND_INS).exists()
+    return unseal(read_file(root, HAND_INS), _HandIns).episodes if exists else {}
+
+
+def write_hand_ins(root: Path, hand_ins: dict[str, list[str]]) -> None:
+    write_atomically(root / HAND_INS, seal(_HandIns(hand_ins)))
 
 
 def array_metadata_files(info: Info) -> dict[str, bytes]:

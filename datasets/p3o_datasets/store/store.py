@@ -3,10 +3,10 @@
 import re
 import uuid
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal, overload
 
 import numpy as np
@@ -20,6 +20,7 @@ from p3o_datasets.store.recording import recover
 from p3o_datasets.store.schema import (
     FILE_BYTES_LIMIT,
     ID_PATTERN,
+    METADATA,
     DamagedError,
     DriverKind,
     Info,
@@ -45,7 +46,7 @@ class Store(Sequence[Episode]):
 
     def refresh(self) -> None:
         """Look at the disk again, first recovering episodes whose recorder has died."""
-        self.damaged = recover(self.root) if isinstance(self.root, Path) else {}
+        self.damaged = recover(self.root) if isinstance(self.root, Path) else _unfinished(self.root)
         """The problem with each episode whose metadata or labels cannot be read, by id."""
         entries = {}
         for episode_id in self.ids():
@@ -97,6 +98,30 @@ class Store(Sequence[Episode]):
         episodes = self.root / EPISODES
         names = [entry.name for entry in episodes.iterdir()] if episodes.is_dir() else []
         return sorted(name for name in names if re.match(ID_PATTERN, name))
+
+    def lost(self) -> dict[str, str]:
+        """Describe each episode that has labels but no folder, by id."""
+        labels = self.root / folder.LABELS
+        names = [entry.stem for entry in labels.iterdir()] if labels.is_dir() else []
+        return {
+            name: f"episode {name[:SHORT_ID]} is damaged: its folder is missing"
+            for name in names
+            if re.match(ID_PATTERN, name) and not self.has(name)
+        }
+
+    def hand_ins(self) -> dict[str, list[str]]:
+        """Return the names of the hand-ins that each merged episode came from, by id."""
+        with suppress(DamagedError):  # `verify` reports this, and merging again rebuilds the file.
+            return folder.read_hand_ins(self.root)
+        return {}
+
+    def record_hand_ins(self, origins: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
+        """Add to the names that `hand_ins` returns, and return all of them."""
+        with folder.store_lock(root := self.writable()):
+            known = self.hand_ins()
+            known |= {key: sorted({*known.get(key, ()), *new}) for key, new in origins.items()}
+            folder.write_hand_ins(root, known)
+        return known
 
     def everything(self) -> list[Episode]:
         """Return the episodes, including those in the bin."""
@@ -293,13 +318,34 @@ def _require_valid(labels: Labels, info: Info) -> None:
 
 
 def _zip_root(path: Path) -> zipfile.Path:
-    """The store in a zip, which a file manager will have put inside a folder."""
+    """Find the store in a zip, in whatever folder it is."""
     try:
         top = zipfile.Path(path)
-        inside = (entry for entry in top.iterdir() if entry.is_dir())
-        return top if folder.is_store(top) else next(filter(folder.is_store, inside), top)
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
+    except folder.ZIP_ERRORS:
         raise BadInputError(f"{path} is not a store or a whole zip of one; check it") from None
+    markers = (PurePosixPath(name) for name in top.root.namelist() if name.endswith(METADATA))
+    places = {
+        each.parent.parent if each.parent.name == EPISODES else each.parent
+        for each in markers
+        if EPISODES not in each.parts[:-2] and not any(map(folder.is_hidden, each.parts))
+    }
+    roots = (top.joinpath(*each.parts) for each in places if not folder.is_mirror(each))
+    stores = list(filter(folder.is_store, roots))
+    if len(stores) > 1:
+        raise BadInputError(
+            f"{path} holds {len(stores)} stores; combine them with `p3o data merge FOLDER {path}`"
+        )
+    return stores[0] if stores else top
+
+
+def _unfinished(root: zipfile.Path) -> dict[str, str]:
+    """Describe the episodes that were being recorded when a store was zipped, by id."""
+    files = (root / INCOMING).iterdir() if (root / INCOMING).is_dir() else ()
+    return {
+        file.stem: f"episode {file.stem[:SHORT_ID]} is unfinished; `p3o data merge` recovers it"
+        for file in files
+        if file.suffix == ".journal" and re.match(ID_PATTERN, file.stem)
+    }
 
 
 def _refuse_inner_folder(path: Path) -> None:

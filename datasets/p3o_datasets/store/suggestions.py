@@ -1,11 +1,15 @@
 """Finds the stretches of an episode that a person would most likely mark as bad."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
 from p3o_datasets.store.episode import Episode
 from p3o_datasets.store.labels import BAD, GOOD, RANGE_LIMIT, Labels, Range, Span, fold, spans
 from p3o_teleop.spec import FPS, GAS, Pose
+
+Mask = NDArray[np.bool_]
 
 SHORTEST_FRAMES = 5
 """Shorter stretches, such as a wheel over the kerb, are not suggested."""
@@ -23,8 +27,7 @@ def suggest_labels(episode: Episode) -> list[Range]:
     """
     found = {"idle start": _idle_start(episode)}
     if episode.poses is not None and episode.seed is not None:
-        masks = _from_poses(episode.poses, episode.seed)
-        found |= {reason: _stretches(mask) for reason, mask in masks.items()}
+        found |= _from_poses(episode, episode.poses, episode.seed)
     ranges = [
         Range(start, stop, BAD, reason, automatic=True)
         for reason, stretches in found.items()
@@ -54,27 +57,47 @@ def _idle_start(episode: Episode) -> list[Span]:
     return [(0, idle)] if starts_at_rest and idle * episode.stride >= SHORTEST_FRAMES else []
 
 
-def _from_poses(poses: NDArray[np.float32], seed: int) -> dict[str, NDArray[np.bool_]]:
+def off_road(poses: NDArray[np.float32], seed: int) -> tuple[Mask, NDArray[np.float64]]:
+    """Return whether the car is off the road at each pose, and its distance from the middle."""
+    from p3o_teleop.sim.track import HALF_WIDTH, make_track
+
+    centres = make_track(seed).centres @ np.array([1, 1j])
+    places = poses[:, 0] + 1j * poses[:, 1]
+    blocks = np.array_split(places, len(places) // 1000 + 1)
+    distances = np.concatenate([abs(block[:, None] - centres).min(1) for block in blocks])
+    return distances > HALF_WIDTH + 1, distances
+
+
+def _from_poses(episode: Episode, poses: NDArray[np.float32], seed: int) -> dict[str, list[Span]]:
     from p3o_teleop.envs.laps import Progress
     from p3o_teleop.sim.track import make_track
 
-    progress = Progress(make_track(seed))
-    states = []
-    for row in poses[:-1].tolist():
+    progress, wrong_way = Progress(make_track(seed)), np.zeros(episode.frames, bool)
+    for frame, row in enumerate(poses[:-1].tolist()):
         progress.update(Pose(*row))
-        states.append((progress.off_road, progress.wrong_way))
-    off_road, wrong_way = np.array(states).T
+        wrong_way[frame] = progress.wrong_way
 
     x, y, angle = poses[:, :3].T
     velocity = np.diff(x + 1j * y) * FPS
     slip = np.angle(velocity / (1j * np.exp(1j * angle[:-1])))
     spin = (np.abs(slip) > SPIN_SLIP) & (np.abs(velocity) > SPIN_LEAST_SPEED)
-    return {"off the road": off_road, "spin": spin, "wrong way": wrong_way}
+
+    # Recoveries are worth imitating: the way back to the road, and a takeover from the agent.
+    outside, distances = off_road(poses[:-1], seed)
+    recovering = (episode.drivers != "agent") & (episode.driver == "agent")
+    for start, stop in spans(outside):
+        if stop < episode.frames:
+            recovering[start + int(distances[start:stop].argmax()) + 1 : stop] = True
+    masks = {"off the road": outside, "spin": spin, "wrong way": wrong_way}
+    return {reason: _stretches(mask, recovering) for reason, mask in masks.items()}
 
 
-def _stretches(mask: NDArray[np.bool_]) -> list[Span]:
-    joined: list[Span] = []
-    for start, stop in spans(mask):
-        near = joined and start - joined[-1][1] <= JOINED_GAP_FRAMES
-        joined.append((joined.pop()[0] if near else start, stop))
-    return [(start, stop) for start, stop in joined if stop - start >= SHORTEST_FRAMES]
+def _stretches(mask: Mask, excluded: Mask) -> list[Span]:
+    joined = mask.copy()
+    for (_, stop), (start, _) in pairwise(spans(mask)):
+        joined[stop:start] = start - stop <= JOINED_GAP_FRAMES
+    return [
+        (start, stop)
+        for start, stop in spans(joined & ~excluded)
+        if stop - start >= SHORTEST_FRAMES
+    ]

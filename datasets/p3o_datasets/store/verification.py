@@ -1,6 +1,5 @@
 """Checks that a store holds what was written, and that what was written is what happened."""
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -12,7 +11,6 @@ from p3o_datasets.store.episode import SHORT_ID, Episode
 from p3o_datasets.store.labels import initial_labels
 from p3o_datasets.store.schema import (
     ENGINE_LIBRARIES,
-    ID_PATTERN,
     DamagedError,
     library_versions,
     this_platform,
@@ -32,13 +30,13 @@ class Finding(Struct, frozen=True):
 
 def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
     """Return a finding for each episode, including those in the bin, and for each other fault."""
-    findings = [Finding(key, "damaged", cause) for key, cause in store.damaged.items()]
+    damaged = store.damaged | store.lost()
+    findings = [Finding(key, "damaged", cause) for key, cause in damaged.items()]
     for key in folder.MARKERS:
         if all(any(_wrong_files(store.root, {key: each})) for each in folder.KNOWN_MARKERS):
             findings.append(Finding(None, "damaged", f"the store's {key} is missing or altered"))
-    for key in _lost_episodes(store):
-        detail = f"episode {key[:SHORT_ID]} is damaged: its folder is missing"
-        findings.append(Finding(key, "damaged", detail))
+    if _hand_ins_are_damaged(store):
+        findings.append(Finding(None, "damaged", f"the store's {folder.HAND_INS} is altered"))
     episodes = store.everything()
     with progress_bar() as bar:
         found = {e.id: _check(store, e) for e in bar.track(episodes, description="checking")}
@@ -54,7 +52,10 @@ def repair(store: Store) -> list[str]:
     root, done = store.writable(), []
     folder.lay_out(root)
     with folder.store_lock(root):
-        for key in _lost_episodes(store):
+        if _hand_ins_are_damaged(store):
+            rename(root / folder.HAND_INS, root / f"{folder.HAND_INS}.damaged")
+            done.append("the record of hand-ins was lost; merge them again to rebuild it")
+        for key in store.lost():
             folder.set_labels_aside(root, key)
             done.append(f"episode {key[:SHORT_ID]} is gone; merging a backup brings it back")
         for key in store.ids():
@@ -88,10 +89,12 @@ def _wrong_files(root: folder.Root, expected: dict[str, bytes]) -> Iterator[str]
             yield key
 
 
-def _lost_episodes(store: Store) -> list[str]:
-    labels = store.root / folder.LABELS
-    names = [entry.stem for entry in labels.iterdir()] if labels.is_dir() else []
-    return [name for name in names if re.match(ID_PATTERN, name) and not store.has(name)]
+def _hand_ins_are_damaged(store: Store) -> bool:
+    try:
+        folder.read_hand_ins(store.root)
+    except DamagedError:
+        return True
+    return False
 
 
 def _check(store: Store, episode: Episode) -> Finding:
