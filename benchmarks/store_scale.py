@@ -59,12 +59,12 @@ def bytes_a_frame(path):
 
 def run_replay(path, launched):
     """The real command, in a process of its own, with its event loop swapped for a script."""
-    from p3o_recorder.ui.app import App
+    from p3o_recorder.ui.app import AppLoop
     from p3o_teleop import cli
 
-    def script(app, screen):
-        app.show(screen)
-        show, editor, rng = app.draw, screen.editor, random.Random(0)
+    def script(app):
+        app.store.wait()
+        show, editor, rng = app.draw, app.screen.editor, random.Random(0)
         show()
         print(f"replay: first picture {time.time() - launched:.2f} s after launch")
         editor.player.analysis.result()
@@ -84,7 +84,7 @@ def run_replay(path, launched):
             print(f"replay: {name} and redraw {middle:.1f} ms median, {high:.1f} ms at p99")
         print(f"replay: {megabytes_of(resource.getrusage(resource.RUSAGE_SELF)):.0f} MB at most")
 
-    App.run = script
+    AppLoop.run = script
     cli.main(["replay", str(path)])
 
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.window [--laps 3] [--method p3o]
 
-The scripted driver drives. Real key taps, each shorter than a tick, take the wheel now and then.
+The scripted driver drives. Real key taps, each shorter than a tick, take over now and then.
 It needs Linux, Xvfb and xdotool.
 """
 
@@ -24,13 +24,11 @@ from typing import NamedTuple
 import tyro
 
 from p3o_datasets import open_store
-from p3o_recorder.launch import open_app
+from p3o_recorder.application import Application
 from p3o_recorder.link import open_link
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.recording.recorder import Recorder
-from p3o_recorder.screens.drive import DriveScreen
-from p3o_recorder.ui.app import App
 from p3o_recorder.ui.window import Window
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.protocol.messages import State
@@ -78,7 +76,7 @@ def tap_keys(taps: list[float], done: threading.Event) -> None:
     x11.XCloseDisplay(display)
 
 
-def note_ticks(app: App, recorder: Recorder, ticks: list[Tick]) -> None:
+def note_ticks(app: Application, recorder: Recorder, ticks: list[Tick]) -> None:
     tick, link = app.tick, recorder.link
 
     def noting() -> None:
@@ -96,18 +94,20 @@ def note_ticks(app: App, recorder: Recorder, ticks: list[Tick]) -> None:
     app.tick = noting
 
 
-def drive(desktop: Desktop, options: DriveOptions) -> tuple[App, list[Tick], list[float]]:
+def drive(desktop: Desktop, options: DriveOptions) -> tuple[Application, list[Tick], list[float]]:
     ticks, taps, done = [], [], threading.Event()
     with ExitStack() as stack:
         link = stack.enter_context(open_link("embedded", options.workspace))
-        app = open_app(stack.enter_context(Window("p3o drive", "")), StopSignal(), options)
-        recorder = stack.enter_context(Recorder(options, load_target("env6"), link))
+        window = stack.enter_context(Window("p3o drive", ""))
+        app = Application(window, StopSignal(), stack, options, link)
+        recorder = app.start_recording(load_target("env6"), options.method)
+        app.open("Drive")
         desktop.focus_window()
         wait_until(lambda: link.status.state is State.TRAINING and link.previews)
         note_ticks(app, recorder, ticks)
         threading.Thread(target=tap_keys, args=(taps, done)).start()
         stack.callback(done.set)
-        app.run(DriveScreen(recorder, app.controls))
+        app.run()
     return app, ticks, taps
 
 

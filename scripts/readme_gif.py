@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from p3o_datasets import open_store
-from p3o_teleop.envs.box2d import VariantCarRacing
+from p3o_teleop.envs.target import load_target, play
 from p3o_teleop.gif import save_gif
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import make_track
@@ -22,13 +22,10 @@ FRAMES = range(20, 440, 3)
 
 
 def driven_by(policy, variant, track):
-    environment, driver = VariantCarRacing(variant), load_policy(policy)
-    frame, _ = environment.reset(seed=track)
-    poses = []
-    for _ in range(FRAMES.stop):
-        poses.append(environment.pose)
-        frame, *_ = environment.step(driver(frame))
-    return poses
+    env, driver = load_target(variant).make_env(), load_policy(policy)
+    env.reset(track)
+    poses = [env.pose] + [env.pose for _ in play(env, lambda _: driver(env.observe()), FRAMES.stop)]
+    return poses + poses[-1:] * (FRAMES.stop - len(poses))
 
 
 def panel(variant, caption, track, poses):
@@ -44,7 +41,7 @@ if __name__ == "__main__":
     store, run, gif = sys.argv[1:]
     lap = open_store(store)[0]
     panels = [
-        panel(lap.variant, "1. A new look: it fails", 0, driven_by("source", lap.variant, 0)),
+        panel(lap.variant, "1. A new variant: it fails", 0, driven_by("source", lap.variant, 0)),
         panel(lap.variant, f"2. One {lap.driver} lap", lap.seed, [Pose(*row) for row in lap.poses]),
         panel(lap.variant, "3. Seconds later", 0, driven_by(run, lap.variant, 0)),
     ]

@@ -5,24 +5,25 @@ from typing import Annotated
 
 import tyro
 
-from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
+from p3o_recorder.options import DEFAULT_STORE, DEFAULT_VARIANT, DriveOptions
 from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.ui.window import Window, has_display
+from p3o_teleop.envs.target import load_target
+from p3o_teleop.protocol.messages import Device
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count
-from p3o_teleop.variants import load_variant
 
 
 def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
-    """Drive laps, record them, and watch the agent learn from them."""
+    """Drive, record episodes, and watch the agent learn from them."""
     options.check()
-    variant = None if options.variant is None else load_variant(options.variant)
+    target = None if options.variant is None else load_target(options.variant)
     with StopSignal() as stop:
         fix = "use a desktop, or record with --driver scripted --headless"
         window = None if options.headless else Window("p3o drive", fix)
         from p3o_recorder.launch import run_drive
 
-        report = run_drive(options, variant, window, stop)
+        report = run_drive(options, target, window, stop)
     lines = [f"Kept {count(report.episodes)} in {options.store}"]
     if report.run:
         lines.append(f"The run is {report.run}")
@@ -30,7 +31,7 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
 
 
 def watch(target: str | None = None, /) -> None:
-    """Watch the agent drive beside the unprompted source, with its learning curve.
+    """Watch the agent drive beside its learning curve.
 
     Args:
         target: A run's folder, or the HOST:PORT of a `p3o serve`. By default, your own running
@@ -46,6 +47,7 @@ def demo(
     variant: str = DEFAULT_VARIANT,
     out: Path | None = None,
     headless: bool = False,
+    device: Device = "auto",
     json: bool = False,
 ) -> None:
     """See the whole loop: the scripted driver drives one lap, and the agent learns the variant.
@@ -54,22 +56,25 @@ def demo(
         variant: A built-in name or a TOML file.
         out: The folder for the store, the run, a GIF and a curve. Nothing in it is overwritten.
         headless: Open no window, as when there is no display.
+        device: The device to train on.
         json: Print the result as JSON.
     """
     from p3o_recorder.demo import run_demo
 
     with StopSignal() as stop:
-        report = run_demo(variant, out, stop, seen=not headless and has_display())
+        report = run_demo(variant, out, device, stop, seen=not headless and has_display())
     console.report(report, report.summary(), json=json)
 
 
-def replay(store: Path, /, episode: str | None = None, variant: str | None = None) -> None:
+def replay(
+    store: Path = DEFAULT_STORE, /, episode: str | None = None, variant: str | None = None
+) -> None:
     """Play, label and trim recorded episodes. F1 in the window lists the keys.
 
     Args:
         store: A store's folder, or a zip of it, which can be watched but not labelled.
         episode: The id, or its start, of the episode to open. Default: the newest.
-        variant: Redraw the episodes in this variant.
+        variant: Redraw the episodes in this variant, if they have a track and poses.
     """
     from p3o_recorder.launch import run_replay
 

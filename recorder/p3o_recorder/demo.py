@@ -1,5 +1,6 @@
 """`p3o demo`: one scripted lap through a real store and a real trainer, scored before and after."""
 
+import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -11,14 +12,12 @@ import pygame
 from msgspec import Struct
 from pygame import FRect
 
-from p3o_recorder.controls.devices import Controls
-from p3o_recorder.launch import open_app
+from p3o_recorder.application import Application
 from p3o_recorder.link import Link, open_link
 from p3o_recorder.notices import Notice
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.pacing import Pacer, StopSignal
 from p3o_recorder.recording.recorder import Recorder
-from p3o_recorder.screens.drive import DriveScreen, View
 from p3o_recorder.ui import theme
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import draw_curve, summarise
@@ -26,6 +25,7 @@ from p3o_recorder.ui.scene import FrameBuffer, save_shots, shots_of
 from p3o_recorder.ui.window import Window
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError
+from p3o_teleop.protocol.messages import Device
 from p3o_teleop.utils import console
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import run_p3o
@@ -138,31 +138,30 @@ def _save_curve(path: Path, link: Link) -> None:
     pygame.image.save(canvas.surface, path)
 
 
-class _DemoScreen(DriveScreen):
-    """Turns to the agent after the lap, and closes by itself unless somebody has joined in."""
+class _DemoApplication(Application):
+    """Turns to the agent after the lap, and closes by itself unless somebody has used it."""
 
-    def __init__(self, recorder: Recorder, controls: Controls, demo: Demo) -> None:
-        super().__init__(recorder, controls)
-        self._demo = demo
-        self._turned = False
-        self._closes_at: float | None = None
+    demo: Demo
+    _closes_at = math.inf
+
+    @property
+    def done(self) -> bool:
+        return time.monotonic() > self._closes_at and not self.controls.touched
 
     def tick(self) -> None:
         super().tick()
-        self._demo.tick()
-        if self._recorder.laps_done and not self._turned:
-            self._turned = True
-            self.show(View.WATCH)
-            self._scripted = None
-        if self._demo.report and self._closes_at is None:
-            self._closes_at = time.monotonic() + RESULT_SECONDS
-        ended = self._closes_at is not None and time.monotonic() > self._closes_at
-        self.done = ended and not self._controls.touched
-
-    def commentary(self, link: Link) -> Notice:
-        if report := self._demo.report:
-            return Notice(_outcome(report.score_before, report.score_after), "success")
-        return Notice(_SCORING) if self._demo.scoring else super().commentary(link)
+        self.demo.tick()
+        assert self.recorder and self.watch
+        if self.recorder.laps_done and self.recorder.scripted:
+            self.recorder.scripted = None
+            self.open("Watch")
+        if report := self.demo.report:
+            self._closes_at = min(self._closes_at, time.monotonic() + RESULT_SECONDS)
+            self.watch.headline = Notice(
+                _outcome(report.score_before, report.score_after), "success"
+            )
+        elif self.demo.scoring:
+            self.watch.headline = Notice(_SCORING)
 
 
 def _run_headless(recorder: Recorder, demo: Demo, stop: StopSignal) -> None:
@@ -179,21 +178,25 @@ def _run_headless(recorder: Recorder, demo: Demo, stop: StopSignal) -> None:
                 demo.tick()
 
 
-def run_demo(variant_name: str, out: Path | None, stop: StopSignal, *, seen: bool) -> DemoReport:
+def run_demo(
+    variant_name: str, out: Path | None, device: Device, stop: StopSignal, *, seen: bool
+) -> DemoReport:
     target, folder = load_target(variant_name), fresh_folder(out).absolute()
     options = DriveOptions(
         variant_name, folder / "store", driver="scripted", laps=1, seed=0, seconds=MOST_SECONDS
     )
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(1))
-        link = stack.enter_context(open_link("embedded", folder))
-        window = stack.enter_context(Window("p3o demo", "add --headless")) if seen else None
-        app = open_app(window, stop, options) if window else None
-        recorder = stack.enter_context(Recorder(options, target, link))
-        demo = Demo(recorder, link, folder, pool)
-        if app:
-            app.run(_DemoScreen(recorder, app.controls, demo))
+        link = stack.enter_context(open_link("embedded", folder, device))
+        if seen:
+            with Window("p3o demo", "add --headless") as window:
+                app = _DemoApplication(window, stop, stack, options, link)
+                demo = app.demo = Demo(app.start_recording(target, None), link, folder, pool)
+                app.open("Drive")
+                app.run()
         else:
+            recorder = stack.enter_context(Recorder(options, target, link))
+            demo = Demo(recorder, link, folder, pool)
             _run_headless(recorder, demo, stop)
     if demo.report is None:
         raise P3OError(f"the demo was stopped before its end; what it recorded is in {folder}")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from p3o_teleop.errors import P3OError
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.utils import console
 from p3o_teleop.utils.files import DATA_HOME, settings_folder
 
@@ -40,6 +40,8 @@ def doctor(
         pad_seconds: How long to watch a pad's axes while you move them.
         json: Write the findings as JSON.
     """
+    if not 0 <= pad_seconds <= 3600:
+        raise BadInputError(f"--pad-seconds is {pad_seconds}; give one from 0 to 3,600")
     checks: dict[str, Callable[[], str]] = {
         "pygame": _pygame,
         "Box2D": _box2d,
@@ -124,7 +126,7 @@ def _display() -> str:
 
 
 def _pads(seconds: float) -> str:
-    """How far each axis travels while the person moves it."""
+    """Report how far each axis travels while the person moves it."""
     os.environ.setdefault("SDL_JOYSTICK_ALLOW_BACKGROUND_EVENTS", "1")
     import pygame
 

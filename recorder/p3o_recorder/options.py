@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from p3o_datasets import require_room_for_store
 from p3o_datasets.store.schema import NAME_LIMIT
-from p3o_recorder.controls.profiles import Profile
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import require_method
+from p3o_teleop.protocol.messages import Device, require_method
 from p3o_teleop.spec import DRIVING_SEEDS
 from p3o_teleop.utils.files import DATA_HOME
 
+DEFAULT_STORE = DATA_HOME / "store"
 DEFAULT_VARIANT = "env6"
-"""One in which the source policy fails."""
+"""The source policy fails in this variant."""
 _RANGES = {
     "laps": (1, 1_000_000),
     "seed": (0, DRIVING_SEEDS[-1]),
@@ -27,19 +27,19 @@ _RANGES = {
 
 class DriveOptions(Struct, frozen=True):
     variant: str | None = None
-    """A built-in name or a TOML file. Without it, you choose in the window."""
-    store: Path = DATA_HOME / "store"
-    """The folder that the laps go into."""
+    """A built-in name or a TOML file. Without it, the window opens on the Home screen."""
+    store: Path = DEFAULT_STORE
+    """The folder that the episodes are saved in."""
     trainer: str = "embedded"
     """embedded, none, or the HOST:PORT of a `p3o serve`."""
     driver: Literal["human", "scripted"] = "human"
-    """Who drives. Any driving control takes the wheel from the scripted driver."""
+    """Who drives. Any driving control takes over from the scripted driver."""
     name: str = ""
     """The driver's name, which is stored with each episode."""
     laps: int | None = None
-    """Stop after keeping this many. With --headless the default is 1."""
+    """Stop after keeping this many episodes. With --headless the default is 1."""
     seed: int | None = None
-    """The first track, random by default. Below 1,000,000 it counts from there."""
+    """The first track, random by default. A seed below 1,000,000 is added to 1,000,000."""
     method: str | None = None
     """How to train: p3o-repaint (the default), p3o, bc, ..."""
     seconds: float | None = None
@@ -48,16 +48,19 @@ class DriveOptions(Struct, frozen=True):
     """Train only on episodes with these tags or drivers' names."""
     workspace: Path = DATA_HOME
     """Where the embedded trainer keeps its runs."""
+    device: Device = "auto"
+    """The device on which the embedded trainer trains."""
     throttle: Literal["gentle", "full"] = "gentle"
-    """Gentle holds the car to a speed at which most corners need no brake."""
-    dead_zone: float = Profile().dead_zone
-    """The share of a stick's or trigger's travel that does nothing."""
-    curve: float = Profile().curve
-    """Steering is the stick's travel to this power."""
+    """Gentle limits the car to a speed at which most corners need no brake."""
+    dead_zone: float | None = None
+    """The share of a stick's or trigger's travel that does nothing. Default: the controller's
+    profile, or 0.12."""
+    curve: float | None = None
+    """Steering is the stick's travel to this power. Default: the controller's profile, or 1.6."""
     analog: bool = False
     """The scripted driver moves a stick instead of tapping keys."""
     headless: bool = False
-    """No window, and as fast as the machine can go. For the scripted driver only."""
+    """Open no window, and run the scripted driver as fast as possible."""
     realtime: bool = False
     """With --headless, keep to 50 frames a second."""
     json: bool = False
@@ -78,8 +81,15 @@ class DriveOptions(Struct, frozen=True):
             require_method(self.method)
         if self.headless and self.driver == "human":
             raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
-        if self.trainer == "none" and (self.method or self.seconds or self.only):
-            raise BadInputError(
-                "--method, --seconds and --only need a trainer; drop --trainer none"
-            )
+        self._refuse_unused(self.trainer == "none", "a trainer", "method", "seconds", "only")
+        self._refuse_unused(self.trainer != "embedded", "--trainer embedded", "workspace", "device")
+        self._refuse_unused(self.headless, "a window", "throttle", "dead_zone", "curve")
+        self._refuse_unused(not self.headless, "--headless", "realtime")
+        self._refuse_unused(self.driver != "scripted", "--driver scripted", "analog")
         require_room_for_store(self.store)
+
+    def _refuse_unused(self, unused: bool, needs: str, *fields: str) -> None:
+        for field in fields:
+            if unused and getattr(self, field) != getattr(DriveOptions(), field):
+                option = f"--{field.replace('_', '-')}"
+                raise BadInputError(f"{option} has no effect without {needs}; drop {option}")

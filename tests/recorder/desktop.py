@@ -11,14 +11,17 @@ AVAILABLE = bool(shutil.which("Xvfb") and shutil.which("xdotool"))
 def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return found
 
 
 class Desktop:
+    def __init__(self, screen="1280x720x24"):
+        self._screen = screen
+
     def __enter__(self):
-        command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1280x720x24", "-noreset"]
+        command = ["Xvfb", "-displayfd", "1", "-screen", "0", self._screen, "-noreset"]
         self._server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         display = f":{int(self._server.stdout.readline())}"
         self.environment = os.environ | {"DISPLAY": display, "SDL_VIDEODRIVER": "x11"}

@@ -1,23 +1,19 @@
-"""The driving screen on SDL's dummy display, moved on tick by tick, with SDL's virtual devices."""
+"""The application on SDL's dummy display, moved on tick by tick, with SDL's virtual devices."""
 
 import ctypes
+from contextlib import ExitStack
 from pathlib import Path
 
 import pygame
 from pygame._sdl2 import controller
 
 from p3o_datasets import open_store
-from p3o_recorder.controls.devices import Controls
-from p3o_recorder.controls.profiles import Profile
-from p3o_recorder.notices import Notices
+from p3o_recorder.application import Application
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.pacing import StopSignal
-from p3o_recorder.recording.recorder import Recorder
 from p3o_recorder.recording.session import Phase
-from p3o_recorder.screens.drive import DriveScreen
-from p3o_recorder.ui.app import App
 from p3o_recorder.ui.canvas import Canvas
-from p3o_teleop.envs.target import load_target
+from tests.recorder.desktop import wait_until
 
 RELEASED, PRESSED = -32768, 32767
 """A trigger's raw range."""
@@ -34,28 +30,54 @@ class UnseenWindow:
     def show(self):
         pass
 
+    def wait_for(self, work, message):
+        return work()
+
 
 class Rig:
-    def __init__(self, store, link=None, **options):
+    def __init__(self, store, link=None, tab="Drive", **options):
         self.store, self.window, self.stop = store, UnseenWindow(), StopSignal()
-        self.controls = Controls(Notices(), Profile())
-        self.app = App(self.window, self.controls, self.stop)
-        options = DriveOptions(store=store, seed=0, **options)
-        self.recorder = Recorder(options, load_target("env6"), link)
-        self.session = self.recorder.session
-        self.screen = DriveScreen(self.recorder, self.controls)
-        self.app.show(self.screen)
+        self.resources = ExitStack()
+        options = DriveOptions(
+            store=store, seed=0, trainer="embedded" if link else "none", **options
+        )
+        self.app = Application(self.window, self.stop, self.resources, options, link)
+        self.controls = self.app.controls
+        self.app.open(tab)
+
+    @property
+    def session(self):
+        return self.app.recorder.session
+
+    @property
+    def notice(self):
+        return notice.text if (notice := self.controls.notices.current) else ""
+
+    def send(self, kind, **fields):
+        pygame.event.post(pygame.Event(kind, fields))
+        self.tick()
+
+    def click(self, point):
+        self.app.draw()
+        self.send(pygame.MOUSEBUTTONDOWN, button=1, pos=point)
+
+    def refresh(self):
+        """Wait until the window has seen everything that was recorded."""
+        wait_until(lambda: not (self.app.recorder and self.session.writer.saving))
+        self.app.store.wait()
+        self.app.store.poll()
+        self.app.store.wait()
 
     def tick(self, count=1):
         for _ in range(count):
             self.app.tick()
 
-    def key(self, name, *, down=True, letter=None):
+    def key(self, name, *, down=True, letter=None, mod=0):
         """`name` is the key's place on QWERTY, and `letter` what the layout prints on it."""
         scancode = getattr(pygame, f"KSCAN_{name.upper()}")
         code = ord(letter) if letter else pygame.key.key_code(name)
         kind = pygame.KEYDOWN if down else pygame.KEYUP
-        pygame.event.post(pygame.Event(kind, scancode=scancode, key=code, mod=0, unicode=""))
+        pygame.event.post(pygame.Event(kind, scancode=scancode, key=code, mod=mod, unicode=""))
 
     def tap(self, name, **how):
         """Down and up again within one tick."""
@@ -75,11 +97,11 @@ class Rig:
 
     def episodes(self):
         """End as a closed window does, and read the store."""
-        self.recorder.close()
+        self.resources.close()
         return list(open_store(self.store))
 
     def close(self):
-        self.recorder.close()
+        self.resources.close()
         controller.quit()
         pygame.joystick.quit()
         pygame.display.quit()

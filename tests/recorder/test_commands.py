@@ -8,15 +8,18 @@ import sys
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from p3o_datasets import open_store
 from p3o_recorder.demo import fresh_folder
+from p3o_recorder.options import DriveOptions
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import DRIVING_SEEDS
 from p3o_teleop.utils.processes import P3O
-from tests.commands import p3o_json, refusal
+from tests.commands import p3o, p3o_json, refusal
 from tests.recorder.desktop import AVAILABLE, Desktop, wait_until
 
 SCRIPTED = "drive", "--driver", "scripted", "--headless"
@@ -76,6 +79,8 @@ def test_a_signal_mid_lap_keeps_the_lap_so_far(tmp_path, name):
         ([*SCRIPTED, "--dead-zone", "nan"], "--dead-zone"),
         ([*SCRIPTED, "--trainer", "no such"], "not a trainer"),
         ([*SCRIPTED, "--method", "bcc"], 'did you mean "bc"'),
+        (["demo", "--device", "abacus"], "--device"),
+        (["replay"], "p3o-data"),
         (["watch", "photos"], "not a run"),
         (["demo", "--variant", "night.toml"], "no such variant file"),
         (["demo", "--out", "photos/cat.jpg"], "is a file"),
@@ -97,6 +102,30 @@ def test_a_person_with_no_display_gets_one_line(tmp_path, display):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("options", "unused"),
+    [
+        ({"trainer": "none", "method": "bc"}, "--method"),
+        ({"trainer": "none", "device": "cpu"}, "--device"),
+        ({"trainer": "localhost:1", "workspace": Path("elsewhere")}, "--workspace"),
+        ({"analog": True}, "--analog"),
+        ({"realtime": True}, "--realtime"),
+        ({"driver": "scripted", "headless": True, "throttle": "full"}, "--throttle"),
+        ({"driver": "scripted", "headless": True, "curve": 2.0}, "--curve"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(options, unused):
+    with pytest.raises(BadInputError, match=f"{unused} has no effect"):
+        DriveOptions(**options).check()
+
+
+def test_a_run_that_fails_makes_drive_exit_with_1(tmp_path):
+    result = p3o(*SCRIPTED, "--method=bc", "--seconds=0.1", "--device=cpu", cwd=tmp_path)
+    assert result.returncode == 1, result.stderr
+    assert "trainer failed" in result.stderr
+    assert len(open_store(tmp_path / "p3o-data" / "store")) == 1
+
+
 def test_a_second_demo_gets_a_folder_of_its_own(tmp_path):
     assert fresh_folder(tmp_path) == tmp_path
     (tmp_path / "demo-1").mkdir()
@@ -104,9 +133,9 @@ def test_a_second_demo_gets_a_folder_of_its_own(tmp_path):
 
 
 @pytest.mark.skipif(not AVAILABLE, reason="needs Xvfb and xdotool")
-def test_real_keys_reach_the_store_and_previews_come_back(tmp_path):
+def test_on_a_16_bit_display_real_keys_reach_the_store_and_previews_come_back(tmp_path):
     with (
-        Desktop() as desktop,
+        Desktop("1280x720x16") as desktop,
         running("drive", "--store=s", cwd=tmp_path, env=desktop.environment) as process,
     ):
         desktop.focus_window()
@@ -120,7 +149,7 @@ def test_real_keys_reach_the_store_and_previews_come_back(tmp_path):
         curves = partial(tmp_path.glob, "p3o-data/runs/[!.]*/metrics.jsonl")
         wait_until(lambda: any(curve.read_text().count("\n") > 1 for curve in curves()))
         time.sleep(2)
-        desktop.xdotool("key", "Escape")
+        desktop.xdotool("key", "Escape", "Escape", "Return")
         report = report_of(process)
     (episode,) = open_store(tmp_path / "s")
     steer, gas, _ = episode.actions.T

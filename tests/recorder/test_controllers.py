@@ -172,3 +172,16 @@ def test_more_travel_never_steers_less(one, other, dead_zone, curve):
     profile = Profile(dead_zone, curve)
     less, more = (profile.response("left", each) for each in sorted((one, other)))
     assert 0 <= less <= more <= 1
+
+
+def test_the_curve_option_overrides_a_saved_profile(make_rig, tmp_path):
+    rig = make_rig(curve=1.0)
+    teach_wheel(rig).unplug()
+    rig.tick()
+    (path,) = tmp_path.glob("controllers/*.toml")
+    save_profile(path, Profile(0.12, 3.0, load_profile(path).bindings), "wheel")
+    wheel = VirtualDevice(standard=False)
+    rig.drive(0)
+    wheel.axis(WHEEL, round(0.56 * PRESSED))
+    rig.tick()
+    assert rig.session.action == pytest.approx([STEERING_LOCK / 2, 0, 0], abs=1e-3)

@@ -8,9 +8,9 @@ from PIL import Image
 from p3o_datasets import open_store
 from p3o_recorder.controls.devices import GENTLE_TOP_SPEED
 from p3o_recorder.recording.session import HAND_BACK_FRAMES, Phase
-from p3o_recorder.screens.home import HomeScreen, card
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.envs.scripted import GAS_KEY, ScriptedDriver
+from p3o_teleop.envs.target import load_target, replay
 from tests.recorder.desktop import wait_until
 
 
@@ -152,12 +152,38 @@ def test_the_menu_pauses_the_lap_and_does_what_is_chosen(rig):
     assert [(lap.frames, lap.ending) for lap in rig.session.kept] == [(5, "kept")]
 
 
-def test_escape_first_pauses_and_then_quits(rig):
+def test_escape_pauses_then_goes_home_and_never_quits(rig):
     rig.drive(5)
     rig.tap("escape")
-    assert (rig.session.phase, rig.stop.requested) == (Phase.PAUSED, False)
+    assert (rig.session.phase, rig.app.tab) == (Phase.PAUSED, "Drive")
+    for _ in range(5):
+        rig.tap("escape")
+    assert (rig.app.tab, rig.stop.requested) == ("Home", False)
     rig.tap("escape")
+    rig.tap("return")
     assert rig.stop.requested
+
+
+def test_one_key_brings_a_lost_car_back_and_the_episode_still_follows_from_its_actions(rig):
+    rig.drive(0)
+    rig.key("up")
+    while not rig.session.progress.off_road:
+        rig.tick()
+    rig.tick(30)
+    lost = rig.session.frames
+    rig.tap("b")
+    while rig.session.phase is Phase.RECORDING:
+        assert rig.session.frames < lost + 500
+        rig.tick()
+    assert (rig.session.phase, rig.session.progress.off_road) == (Phase.COUNTDOWN, False)
+    rig.count_down()
+    rig.tick(3)
+    (episode,) = rig.episodes()
+    recovery = episode.frames - lost - 3
+    assert episode.drivers.tolist() == ["human"] * lost + ["scripted"] * recovery + ["human"] * 3
+    env = load_target(episode.variant).make_env()
+    env.reset(episode.seed)
+    assert [step.reward for step in replay(env, episode.actions)] == episode.rewards.tolist()
 
 
 def test_one_key_saves_a_gif(rig, tmp_path):
@@ -167,14 +193,3 @@ def test_one_key_saves_a_gif(rig, tmp_path):
     (path,) = tmp_path.glob("p3o-data/gifs/*.gif")
     with Image.open(path) as gif:
         assert gif.n_frames >= 10
-
-
-def test_a_variant_is_picked_by_keys_or_by_mouse(rig):
-    rig.app.show(home := HomeScreen("env6"))
-    rig.app.draw()
-    for key in ("up", "up", "right"):
-        rig.tap(key)
-    assert (home.choice.name, home.done) == ("env2", False)
-    pygame.event.post(pygame.Event(pygame.MOUSEBUTTONDOWN, button=1, pos=card(7).center))
-    rig.tick()
-    assert (home.choice.name, home.done) == ("noise", True)

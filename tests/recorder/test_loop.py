@@ -5,8 +5,7 @@ import pytest
 
 from p3o_datasets import open_store
 from p3o_recorder.link import open_link
-from p3o_recorder.recording.session import HAND_BACK_FRAMES
-from p3o_recorder.screens.drive import View
+from p3o_recorder.recording.session import HAND_BACK_FRAMES, Phase
 from p3o_teleop.protocol.messages import State
 from tests.recorder.desktop import wait_until
 
@@ -20,15 +19,15 @@ def linked_rig(make_rig, tmp_path):
 
 
 def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_teach(linked_rig):
-    rig, link = linked_rig, linked_rig.recorder.link
-    rig.screen.show(View.CORRECT)
-    pilot = rig.session.autopilot.pilot
-    wait_until(lambda: pilot.ready)
+    rig, link = linked_rig, linked_rig.app.link
+    rig.app.open("Correct")
+    client = rig.session.autopilot.client
+    wait_until(lambda: client.ready)
 
     def let_the_agent_drive(frames):
         for _ in range(frames):
             rig.tick()
-            wait_until(lambda: pilot.answered)
+            wait_until(lambda: client.answered)
 
     rig.drive(0)
     let_the_agent_drive(20)
@@ -41,9 +40,19 @@ def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_teach(linked_ri
     rig.tap("return")
     wait_until(lambda: link.status.episodes == 1)
 
+    wait_until(lambda: link.status.state is State.TRAINING)
     rig.tap("t")
     wait_until(lambda: link.status.state is State.PAUSED)
-    rig.tap("m")
+
+    rig.app.screen.start_correction(20_001, 10)
+    while rig.session.phase is not Phase.COUNTDOWN:
+        rig.tick()
+    assert rig.session.seed == 20_001
+    assert rig.session.progress.travelled == 10 or rig.session.departures.found
+    rig.tap("backspace")
+
+    for key in ("m", "down", "return"):
+        rig.tap(key)
     wait_until(lambda: link.status.method == "p3o")
 
     (episode,) = open_store(rig.store)

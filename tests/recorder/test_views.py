@@ -9,17 +9,23 @@ import pygame
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from p3o_datasets import create_store, open_store
 from p3o_datasets.store.folder import Draft
+from p3o_recorder.application import LEAD_TILES
+from p3o_recorder.methods import method_info
 from p3o_recorder.screens import drive_view
-from p3o_recorder.screens.drive import View
-from p3o_recorder.screens.home import HomeScreen
+from p3o_recorder.ui import curve as curves
 from p3o_recorder.ui import theme
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import POINT_LIMIT, summarise
-from p3o_teleop.protocol.messages import Decision, Metric, Preview, State, Status
+from p3o_teleop.errors import P3OError
+from p3o_teleop.protocol.messages import METHOD_NAMES, Decision, Metric, Preview, State, Status
+from p3o_teleop.sim.track import make_track
 from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN
+from tests.datasets.laps import made_up
 from tests.recorder.desktop import wait_until
 from tests.recorder.rig import VirtualDevice
 
@@ -60,6 +66,9 @@ class ShownLink(SimpleNamespace):
             State.TRAINING, "", "step 2", "p3o-repaint", ("p3o-repaint", "bc"), "runs/a", 1, 861.0
         )
         self.teach = self.sync_now = self.pause = self.resume = lambda *_: None
+        self.asked = []
+        self.restart = partial(self.asked.append, "restart")
+        self.switch_method = self.asked.append
 
 
 class Proofreader(Canvas):
@@ -84,10 +93,16 @@ def proofread(rig, size):
     assert [text for text, box in canvas.lines if not page.contains(box)] == []
     pairs = combinations(canvas.lines, 2)
     assert [(a, b) for (a, one), (b, other) in pairs if one.inflate(0, -2).colliderect(other)] == []
+    rig.lines = dict(canvas.lines)
     return " ".join(text for text, _ in canvas.lines)
 
 
-@pytest.fixture(params=[(1280, 720), (2560, 1440)], ids=str)
+def click_on(rig, words):
+    proofread(rig, (1280, 720))
+    rig.click(rig.lines[words].center)
+
+
+@pytest.fixture(params=[(1024, 600), (2560, 1440)], ids=str)
 def size(request):
     return request.param
 
@@ -105,8 +120,8 @@ def test_each_state_of_a_lap_is_told_in_words(make_rig, size, linked):
         ("space", "Paused"),
         ("f1", "Discard this episode"),
         ("f1", "Paused"),
-        ("return", "Lap kept"),
-        ("backspace", "Lap discarded"),
+        ("return", "Episode saved"),
+        ("backspace", "Episode discarded"),
     ]:
         rig.tap(key)
         assert words in proofread(rig, size)
@@ -114,27 +129,198 @@ def test_each_state_of_a_lap_is_told_in_words(make_rig, size, linked):
     assert "undo" in proofread(rig, size)
 
 
-def test_the_watch_view_names_its_engines_stages_and_cars(make_rig, size):
-    rig = make_rig(link=ShownLink())
-    rig.tap("tab")
+@pytest.fixture
+def idle_agent(monkeypatch):
+    """An inference client whose agent holds the gas."""
+    client = SimpleNamespace(ready=True, answered=True, failure="", decision=DECISION)
+    client.reset = client.show = client.close = lambda *_: None
+    client.action = lambda: np.array([0, 0.2, 0], np.float32)
+    monkeypatch.setattr("p3o_recorder.application.InferenceClient", lambda link: client)
+
+
+def show_previews(rig, tiles, off_road=range(0)):
+    """Feed the window a preview of the agent on each tile."""
+    link, track = rig.app.link, make_track(1_000_000)
+    for frame, tile in enumerate(tiles):
+        x, y = track.centres[tile] + 12 * (tile in off_road) * np.array(
+            [np.cos(track.headings[tile]), np.sin(track.headings[tile])]
+        )
+        link.preview = replace(
+            link.preview, frame=frame, agent=link.preview.agent._replace(x=x, y=y)
+        )
+        rig.tick()
+
+
+@pytest.mark.parametrize(("method", "compared"), [("p3o-repaint", True), ("bc", False)])
+def test_watch_shows_the_source_only_for_a_method_that_has_one(make_rig, size, method, compared):
+    link = ShownLink()
+    link.status = replace(link.status, method=method)
+    rig = make_rig(link=link, tab="Watch")
+    rig.tick()
     text = proofread(rig, size)
-    for words in ("fast engine", "861, on Gymnasium", "step 2", "12,345 decisions/s", "ghost"):
-        assert words in text
+    assert all(words in text for words in ("episode: 861", "step 2", "steering", "The agent now"))
+    assert ("Before training" in text) == compared
 
 
-def test_the_correct_view_shows_the_agents_choices(make_rig, size, monkeypatch):
-    pilot = SimpleNamespace(ready=True, failure="", decision=DECISION)
-    pilot.reset = pilot.show = pilot.close = lambda *_: None
-    monkeypatch.setattr("p3o_recorder.screens.drive.InferenceClient", lambda link: pilot)
-    rig = make_rig(link=ShownLink())
-    rig.screen.show(View.CORRECT)
+def test_watch_pauses_slows_and_rewinds(make_rig):
+    rig = make_rig(link=ShownLink(), tab="Watch")
+    watch, link = rig.app.watch, rig.app.link
+
+    def shown_after(previews, key):
+        rig.tap(key)
+        for _ in range(previews):
+            link.preview = replace(link.preview, frame=link.preview.frame + 1)
+            rig.tick()
+        return watch.preview.frame
+
+    assert shown_after(150, "return") == 350
+    assert shown_after(20, "space") == 350
+    assert shown_after(0, "left") == 250
+    rig.tap("minus", letter="-")
+    assert shown_after(39, "space") == 270
+    assert shown_after(0, "return") == link.preview.frame
+
+
+def test_one_key_starts_a_correction_just_before_where_the_agent_left_the_road(
+    make_rig, idle_agent
+):
+    rig = make_rig(link=ShownLink(), tab="Watch")
+    show_previews(rig, range(32), off_road=range(18, 32))
+    assert "left the road" in proofread(rig, (1024, 600))
+    rig.tap("h")
+    while rig.session.lead_in:
+        rig.tick()
+    session = rig.session
+    assert (rig.app.tab, session.seed) == ("Correct", 1_000_000)
+    assert session.progress.travelled == 18 - LEAD_TILES
+    rig.count_down()
+    assert "You are driving" not in proofread(rig, (1024, 600))
+    lead_in = session.frames
+    rig.tap("left")
+    assert "You are driving" in proofread(rig, (1024, 600))
+    rig.tap("return")
+    assert "Corrections saved" in proofread(rig, (1024, 600))
+    rig.refresh()
+    rig.app.open("Replay")
+    rig.refresh()
+    assert "correction · env6" in proofread(rig, (1280, 720))
+    (episode,) = rig.episodes()
+    assert np.flatnonzero(episode.usable()).tolist() == [lead_in]
+
+
+def test_a_finished_lap_is_compared_with_the_drivers_best_and_the_agents(make_rig, tmp_path):
+    rig = make_rig(link=ShownLink(), name="Ada")
+    for frames in (60, 40):
+        rig.drive(frames)
+        rig.session.end("lap")
+    rig.refresh()
+    tiles = len(make_track(1_000_000).centres)
+    show_previews(rig, range(0, tiles, 2))
+    text = proofread(rig, (1024, 600))
+    assert "Time 0:00.8" in text and "best was 0:01.2" in text and "lap took 0:0" in text
+
+
+def test_home_offers_the_saved_work_and_every_choice_can_be_clicked(make_rig, tmp_path, size):
+    create_store(tmp_path / "store").add(episode := made_up())
+    rig = make_rig(link=ShownLink(), tab="Home")
     text = proofread(rig, size)
-    assert all(words in text for words in ("Correct the agent", *CHOICES))
+    assert all(
+        words in text for words in (*BUILT_IN, "1 episode", f"Drive in {episode.variant.name}")
+    )
+    click_on(rig, "No name")
+    rig.send(pygame.TEXTINPUT, text="Zoë")
+    click_on(rig, "done")
+    click_on(rig, "Training method")
+    assert method_info("bc").description in proofread(rig, size)
+    click_on(rig, "bc")
+    taught = []
+    rig.app.link.teach = lambda store, variant, plan: taught.append((variant.name, plan.method))
+    click_on(rig, "fog")
+    click_on(rig, "Drive in fog")
+    assert taught == [("fog", "bc")]
+    click_on(rig, "start the countdown")
+    rig.count_down()
+    rig.tick(3)
+    click_on(rig, "Home")
+    click_on(rig, "noise")
+    click_on(rig, "Drive in noise")
+    rig.drive(4)
+    stored = [(each.variant.name, each.driver_name, each.frames) for each in rig.episodes()[1:]]
+    assert stored == [("fog", "Zoë", 3), ("noise", "Zoë", 4)]
 
 
-def test_the_picker_and_the_wizard_fit(rig, size):
-    rig.app.show(HomeScreen("camouflage"))
-    assert all(name in proofread(rig, size) for name in BUILT_IN)
+def test_every_method_is_explained_in_a_line_that_fits(make_rig, size):
+    link = ShownLink()
+    link.status = replace(link.status, methods=())
+    rig = make_rig(link=link, tab="Home")
+    rig.tap("m")
+    text = proofread(rig, size)
+    assert all((words := method_info(name).description) and words in text for name in METHOD_NAMES)
+
+
+def test_tab_visits_every_screen_and_each_has_help(make_rig, size, idle_agent):
+    rig = make_rig(link=ShownLink())
+    rig.drive(5)
+    rig.tap("return")
+    for tab in ("Watch", "Correct", "Replay", "Home", "Drive"):
+        rig.tap("tab")
+        rig.refresh()
+        assert rig.app.tab == tab
+        proofread(rig, size)
+        rig.tap("f1")
+        assert "Export the episodes" in proofread(rig, size)
+        rig.tap("f1")
+
+
+def test_the_store_is_exported_from_the_window(rig, tmp_path):
+    rig.drive(5)
+    rig.tap("return")
+    rig.refresh()
+    rig.tap("e", mod=pygame.KMOD_SHIFT)
+    rig.tap("return")
+    wait_until(lambda: "aved" in rig.notice)
+    (path,) = tmp_path.glob("p3o-data/exports/*.zip")
+    assert [episode.frames for episode in open_store(path)] == [5]
+
+
+def test_the_count_of_episodes_includes_those_that_the_store_had(make_rig, tmp_path):
+    create_store(tmp_path / "store").add(made_up())
+    rig = make_rig()
+    rig.drive(5)
+    rig.tap("return")
+    rig.refresh()
+    assert "Episodes saved 2" in proofread(rig, (1280, 720))
+
+
+def test_azertys_comma_is_not_the_key_for_the_method(make_rig):
+    rig = make_rig(link=ShownLink())
+    rig.tap("m", letter=",")
+    assert "Training method" not in proofread(rig, (1280, 720))
+    rig.tap("semicolon", letter="m")
+    assert "Training method" in proofread(rig, (1280, 720))
+    assert rig.app.link.asked == []
+
+
+def test_the_axis_of_the_curve_reaches_a_negative_score():
+    canvas = Proofreader((1280, 720))
+    curves.draw_curve(canvas, pygame.FRect(0, 0, 900, 300), curve_of(5), lap_score=-620)
+    assert "-500" in dict(canvas.lines)
+
+
+@pytest.mark.parametrize("state", [State.FAILED, State.WAITING])
+def test_training_that_was_asked_for_and_did_not_succeed_is_an_error(make_rig, state):
+    link = ShownLink()
+    link.status = Status(state)
+    rig = make_rig(link=link, laps=1, seconds=5)
+    rig.drive(5)
+    rig.tap("return")
+    wait_until(lambda: rig.tick() or rig.app.done)
+    with pytest.raises(P3OError) as caught:
+        rig.app.recorder.report_trainer()
+    assert caught.value.exit_status == 1
+
+
+def test_the_wizard_fits(rig, size):
     VirtualDevice(standard=False)
     rig.tick(2)
     assert "Step 1 of 6" in proofread(rig, size)
@@ -150,19 +336,19 @@ def test_a_trainer_in_trouble_is_explained_and_recording_goes_on(make_rig, state
     assert rig.session.frames == 5
 
 
-def test_restarting_takes_two_presses_and_a_failed_trainer_can_be_resumed(make_rig):
+def test_restarting_is_confirmed_and_a_failed_trainer_can_be_resumed(make_rig):
     link, asked = ShownLink(), []
     link.restart, link.resume = partial(asked.append, "restart"), partial(asked.append, "resume")
     rig = make_rig(link=link)
     rig.tap("x")
     assert asked == []
-    rig.tap("x")
+    rig.tap("return")
     link.status = Status(State.FAILED)
     rig.tap("t")
     assert asked == ["restart", "resume"]
 
 
-def test_one_key_starts_the_agents_worst_track_and_then_the_next_worst(make_rig):
+def test_one_key_starts_the_agents_worst_track_and_then_the_next_worst(make_rig, idle_agent):
     rig = make_rig(link=ShownLink())
     for seed in (20_007, 20_003):
         rig.tap("h")
@@ -182,7 +368,7 @@ def test_a_full_disk_is_shown_until_there_is_room(rig, monkeypatch):
     rig.drive(30)
     rig.tap("return")
     wait_until(lambda: rig.session.writer.error)
-    assert "No space left on device" in rig.screen.banner(None).text
+    assert "No space left on device" in rig.app.screen.banner(None).text
     full = False
     assert [len(episode.actions) for episode in rig.episodes()] == [30]
 

@@ -1,5 +1,7 @@
 """The window's behaviour, by real SDL events, drawn after each onto an unseen surface."""
 
+import threading
+
 import numpy as np
 import pygame
 import pytest
@@ -8,28 +10,22 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from p3o_datasets import Range, create_store, open_store
-from p3o_recorder.controls.devices import Controls
-from p3o_recorder.controls.profiles import Profile
-from p3o_recorder.notices import Notices
-from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.screens.replay import view
-from p3o_recorder.screens.replay.editor import Editor
-from p3o_recorder.screens.replay.screen import ReplayScreen
-from p3o_recorder.ui.app import App
 from p3o_recorder.ui.canvas import Canvas
 from tests.datasets.laps import fingerprint, made_up, record
-from tests.recorder.rig import UnseenWindow
+from tests.recorder.desktop import wait_until
+from tests.recorder.rig import Rig
 
 
 class Viewer:
-    def __init__(self, store):
-        self.app = App(UnseenWindow(), Controls(Notices(), Profile()), StopSignal())
-        self.store, self.editor = store, Editor(open_store(store.path), self.app.controls.notices)
-        self.app.show(ReplayScreen(self.editor))
+    def __init__(self, rig):
+        self.rig, self.app, self.editor = rig, rig.app, rig.app.screen.editor
+        self.store = open_store(rig.store)
+        rig.refresh()
 
     def send(self, kind, **fields):
-        pygame.event.post(pygame.Event(kind, fields))
-        self.app.tick()
+        self.rig.send(kind, **fields)
+        self.app.store.wait()
 
     def press(self, *names, mod=0):
         for name in names:
@@ -74,16 +70,16 @@ def store(tmp_path):
 @pytest.fixture
 def viewer(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    viewer = Viewer(store)
+    viewer = Viewer(Rig(store.path, tab="Replay"))
     yield viewer
-    viewer.editor.close()
+    viewer.rig.close()
 
 
 def test_scrubbing_shows_the_stored_frame(viewer, store):
     viewer.drag(pygame.BUTTON_LEFT, 0.1, 0.605)
-    scene = viewer.press("right")
+    viewer.press("right")
     assert viewer.editor.player.timeline.frame == 61
-    np.testing.assert_array_equal(scene[-5, -5], store[2].observations[61, -1, -1])
+    wait_until(lambda: (viewer.scene()[-5, -5] == store[2].observations[61, -1, -1]).all(), 20)
 
 
 def test_labels_are_saved_at_once_and_undone_in_turn(viewer, store):
@@ -105,6 +101,18 @@ def test_typed_text_is_stored_exactly_and_triggers_no_shortcut(viewer):
     viewer.send(pygame.TEXTINPUT, text=" 急カーブ سريع")
     viewer.press("return", "n", "k", "escape")
     assert viewer.saved.summary() == "tbq 急カーブ سريع"
+
+
+def test_a_key_does_not_wait_for_a_slow_disk(viewer):
+    disk = threading.Event()
+    viewer.editor.run(disk.wait, 30)
+    for key in ("g", "down", "b"):
+        viewer.rig.tap(key)
+        viewer.app.draw()
+    assert [each.labels.tags for each in open_store(viewer.store.path)] == [(), (), ()]
+    disk.set()
+    viewer.app.store.wait()
+    assert [each.labels.tags for each in open_store(viewer.store.path)] == [(), ("bad",), ("good",)]
 
 
 def test_an_episode_goes_to_the_bin_and_back(viewer):
@@ -131,15 +139,15 @@ def test_changes_made_elsewhere_appear_and_are_never_undone(viewer, store):
     viewer.press("g")
     store.edit_labels(store[2].id, lambda labels: labels.with_tag("wet"))
     store.add(made_up(seed=9, name="Noor"))
-    viewer.editor.tick(0)
+    viewer.rig.refresh()
     viewer.press("u")
     assert viewer.names[0] == "Noor" and viewer.saved.tags == ("good", "wet")
     assert "changed elsewhere" in viewer.editor.notices.current.text
 
 
-def test_a_recorded_lap_has_suggestions_other_looks_and_a_gif(viewer, store, tmp_path):
+def test_a_recorded_lap_has_suggestions_other_variants_and_a_gif(viewer, store, tmp_path):
     record(store, 100)
-    viewer.editor.tick(0)
+    viewer.rig.refresh()
     viewer.press("up")
     own = viewer.press("end")
     assert tuple(own[150, 10]) == (0, 0, 0) != tuple(viewer.press("v")[150, 10])
@@ -147,7 +155,8 @@ def test_a_recorded_lap_has_suggestions_other_looks_and_a_gif(viewer, store, tmp
     assert [(each.note, each.automatic) for each in viewer.saved.ranges] == [("idle start", True)]
     viewer.drag(pygame.BUTTON_RIGHT, 0.905, 1)
     viewer.press("e")
-    with Image.open(viewer.editor.saving_gif.result()) as gif:
+    wait_until(lambda: "Saved p3o-data" in viewer.rig.notice)
+    with Image.open(next(tmp_path.glob("p3o-data/gifs/*.gif"))) as gif:
         assert gif.n_frames == 5
 
 

@@ -1,7 +1,4 @@
-import os
-import shutil
 import subprocess
-import time
 
 import pytest
 
@@ -9,6 +6,7 @@ from p3o_datasets import create_store
 from p3o_teleop.utils.processes import P3O
 from tests.commands import refusal
 from tests.datasets.laps import made_up
+from tests.recorder.desktop import AVAILABLE, Desktop, wait_until
 
 
 def test_an_empty_store_and_no_display_each_get_one_line(tmp_path):
@@ -18,28 +16,23 @@ def test_an_empty_store_and_no_display_each_get_one_line(tmp_path):
     assert "no display" in refusal("replay", tmp_path)
 
 
-@pytest.mark.skipif(not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs X tools")
-def test_real_keys_label_an_episode(tmp_path):
-    store = create_store(tmp_path)
+@pytest.mark.skipif(not AVAILABLE, reason="needs X tools")
+def test_real_keys_label_an_episode_of_the_default_store(tmp_path):
+    store = create_store(tmp_path / "p3o-data" / "store")
     store.add(episode := made_up())
-    server = subprocess.Popen(
-        ["Xvfb", "-displayfd", "1", "-screen", "0", "1280x720x24"], stdout=subprocess.PIPE
-    )
-    env = os.environ | {"DISPLAY": f":{int(server.stdout.readline())}", "SDL_VIDEODRIVER": "x11"}
-    window = subprocess.Popen([*P3O, "replay", tmp_path], env=env)
-
-    def xdotool(words):
-        subprocess.run(["xdotool", *words.split()], env=env, check=True)
-
-    try:
-        deadline = time.monotonic() + 60
-        while not store[episode.id].labels.tags:
-            assert time.monotonic() < deadline and window.poll() is None
-            xdotool("mousemove 600 20 key g sleep 0.2")
-        xdotool("key Right Right i Right o t w e t Return Escape")
-        assert window.wait(30) == 0
-    finally:
-        window.kill()
-        server.terminate()
-        server.communicate()
+    with Desktop() as desktop:
+        window = subprocess.Popen([*P3O, "replay"], env=desktop.environment, cwd=tmp_path)
+        try:
+            desktop.focus_window()
+            wait_until(
+                lambda: desktop.xdotool("key", "g", "sleep", "0.2") or store[episode.id].labels.tags
+            )
+            desktop.xdotool(
+                "key", "Right", "Right", "i", "Right", "o", "t", "w", "e", "t", "Return"
+            )
+            wait_until(lambda: store[episode.id].labels.ranges)
+            desktop.xdotool("sleep", "0.5", "key", "Escape", "Escape", "Return")
+            assert window.wait(30) == 0
+        finally:
+            window.kill()
     assert store[episode.id].labels.summary() == "good, wet 2:4"

@@ -1,5 +1,7 @@
 """The keyboard and every plugged controller, merged into key presses and one action."""
 
+from collections.abc import Mapping
+
 import pygame
 from msgspec.structs import replace
 from pygame._sdl2 import controller
@@ -8,7 +10,6 @@ from p3o_recorder.controls.keyboard import DIRECTIONS, LOST_CONTROL, Keyboard, K
 from p3o_recorder.controls.pad import BUTTON_NAMES, Pad
 from p3o_recorder.controls.profiles import (
     Binding,
-    Profile,
     Role,
     load_profile,
     profile_path,
@@ -20,18 +21,20 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import STEERING_LOCK, Actions, as_actions
 
 GENTLE_TOP_SPEED = 48.0
-"""World units a second. Most corners can be taken at this speed with no brake."""
+"""Most corners can be taken at this speed, in world units a second, with no brake."""
 GENTLE_TRIGGER = 0.4
 _ARROWS = dict(zip(DIRECTIONS, "←→↑↓", strict=True))
 
 
 class Controls:
-    """Call `poll` once a tick. Controllers with no saved profile use `defaults`."""
+    """Call `poll` once a tick. `tuning` overrides those fields of every profile."""
 
-    def __init__(self, notices: Notices, defaults: Profile, *, gentle: bool = True) -> None:
+    def __init__(
+        self, notices: Notices, tuning: Mapping[str, float], *, gentle: bool = True
+    ) -> None:
         pygame.joystick.init()
         controller.init()
-        self.notices, self._defaults, self._gentle = notices, defaults, gentle
+        self.notices, self._tuning, self._gentle = notices, tuning, gentle
         self._keyboard = Keyboard()
         self.pads: dict[int, Pad] = {}
         self.unknown: list[Pad] = []
@@ -119,7 +122,7 @@ class Controls:
 
     def _plug(self, index: int) -> None:
         try:
-            pad = Pad(index, self._defaults)
+            pad = Pad(index)
         except pygame.error as error:
             self.notices.warn(f"A controller could not be opened: {error}")
             return
@@ -132,6 +135,7 @@ class Controls:
                 self.notices.warn(str(error))
         elif not pad.standard:
             self.unknown.append(pad)
+        pad.profile = replace(pad.profile, **self._tuning)
 
     def _unplug(self, pad: Pad) -> None:
         self.unknown = [each for each in self.unknown if each is not pad]

@@ -3,7 +3,6 @@
 from typing import get_args
 
 import pygame
-from msgspec.structs import replace
 from pygame._sdl2 import controller
 from pygame.event import Event
 
@@ -33,7 +32,7 @@ PUSHED, RELEASED = 0.4, 0.2
 
 
 class Pad:
-    def __init__(self, index: int, defaults: Profile) -> None:
+    def __init__(self, index: int) -> None:
         self._joystick = pygame.Joystick(index)
         self._standard = controller.Controller(index) if controller.is_controller(index) else None
         # Opening a pad makes its triggers read as at rest, truly or not, until the next pump.
@@ -41,7 +40,7 @@ class Pad:
         self.id = self._joystick.get_instance_id()
         self.guid = self._joystick.get_guid()
         self.name = self._joystick.get_name()
-        self.profile = replace(defaults, bindings=STANDARD_BINDINGS if self._standard else {})
+        self.profile = Profile(bindings=STANDARD_BINDINGS if self._standard else {})
         self.readings: Readings = {}
         self._tapped: set[int] = set()
         self._armed: set[Role] = set()

@@ -31,7 +31,7 @@ class ScriptedAutopilot:
         self._driver = ScriptedDriver(seed, analog=self._analog)
 
     def see(self, observation: Pixels) -> None:
-        """It steers from the car's true state."""
+        """Ignore the frame, as this driver steers from the car's true state."""
 
     def act(self, env: TargetEnv) -> Actions:
         assert env.track and env.pose
@@ -41,14 +41,14 @@ class ScriptedAutopilot:
 class AgentAutopilot:
     kind: DriverKind = "agent"
 
-    def __init__(self, pilot: InferenceClient) -> None:
-        self.pilot = pilot
+    def __init__(self, client: InferenceClient) -> None:
+        self.client = client
 
     def begin(self, seed: int) -> None:
-        self.pilot.reset()
+        self.client.reset()
 
     def see(self, observation: Pixels) -> None:
-        self.pilot.show(observation)
+        self.client.show(observation)
 
     def act(self, env: TargetEnv) -> Actions:
-        return self.pilot.action()
+        return self.client.action()

@@ -34,25 +34,34 @@ class Recorder(ExitStack):
         super().__init__()
         self.options, self.link = options, link
         self._laps = options.laps or (1 if options.headless else None)
-        store = create_store(options.store)
-        self._writer = Writer(store)
+        self._store = create_store(options.store)
+        self._writer = Writer(self._store)
         self.session = Session(target, self._writer, first_track(options.seed), options.name)
+        self.scripted: ScriptedAutopilot | None = None
+        """The scripted driver, if it takes the person's place."""
         if options.driver == "scripted":
-            self.session.set_autopilot(ScriptedAutopilot(analog=options.analog))
+            self.scripted = ScriptedAutopilot(analog=options.analog)
+            self.session.set_autopilot(self.scripted)
             self.session.start(countdown=False)
-        if link:
-            plan = Plan(options.method, seconds=options.seconds, only=options.only)
-            link.teach(store.path, target.variant, plan)
+        self._teach(options.method)
         self._announced = 0
         self.enter_context(self._writer)
         self.callback(self.session.end, "interrupted")
+
+    def switch(self, target: Target, method: str | None) -> None:
+        """Go on in another variant or with another method. A new variant ends the episode."""
+        if target.variant != self.session.variant:
+            self.session.set_target(target)
+            self._teach(method)
+        elif self.link and method and method != self.link.status.method:
+            self.link.switch_method(method)
 
     def tick(self, person: Actions | None) -> None:
         session = self.session
         session.tick(person)
         if session.phase is Phase.READY and session.driver == "scripted" and not self.laps_done:
             session.start(countdown=False)
-        self._announce()
+        self.sync()
 
     def run_headless(self, pacer: Pacer, stop: StopSignal) -> None:
         """Drive with no window. A write error ends the recording, as nobody is there to fix it."""
@@ -64,14 +73,22 @@ class Recorder(ExitStack):
                 bar.update(task, completed=len(self.session.kept) + self.session.share)
 
     def await_trainer(self, stop: StopSignal) -> None:
-        """Wait for the trainer, and report its failure on the terminal."""
+        """Wait until the trainer has the episodes and, with --seconds, has trained on them."""
         with console.progress_bar(show=bool(self.options.seconds)) as bar:
             task = bar.add_task("Training", total=self.options.seconds)
             while self.link and self.laps_done and not (self.finished or stop.requested):
                 time.sleep(PERIOD)
-                self._announce()
+                self.sync()
                 bar.update(task, completed=self.link.curve[-1].seconds if self.link.curve else 0)
+        self.report_trainer()
+
+    def report_trainer(self) -> None:
+        """Raise if training failed, or if it was asked for and did not happen."""
         status = self.link.status if self.link else None
+        if status and status.state is State.WAITING and self.options.seconds and self.finished:
+            raise P3OError(
+                "nothing was trained, as no frame is usable; check --only and the labels"
+            )
         if status and status.state in AWAY and not self.options.seconds:
             console.say(
                 f"Trainer {status.state}: {status.detail}. The episodes will be sent next time."
@@ -107,7 +124,13 @@ class Recorder(ExitStack):
     def finished(self) -> bool:
         return self.laps_done and (self.trained if self.options.seconds else self.delivered)
 
-    def _announce(self) -> None:
+    def _teach(self, method: str | None) -> None:
+        if self.link:
+            plan = Plan(method, seconds=self.options.seconds, only=self.options.only)
+            self.link.teach(self._store.path, self.session.variant, plan)
+
+    def sync(self) -> None:
+        """Tell the link about newly saved episodes."""
         if self.link and self._announced != len(self._writer.saved):
             self._announced = len(self._writer.saved)
             self.link.sync_now()

@@ -4,16 +4,20 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from p3o_datasets import FRAME_LIMIT, DriverKind, Ending, Setup, Writer
-from p3o_recorder.recording.autopilots import Autopilot
+from p3o_recorder.recording.autopilots import Autopilot, ScriptedAutopilot
 from p3o_teleop.envs.laps import Progress
 from p3o_teleop.envs.target import Box2DEnv, Target
-from p3o_teleop.spec import FPS, Actions, as_actions
+from p3o_teleop.spec import FPS, Actions, Pose, as_actions
 
 TICKS_PER_COUNT = 30
 HAND_BACK_FRAMES = 10
 """The person stays in control for this long after letting go, which bridges a series of taps."""
 ENOUGH_FRAMES = 20 * FPS
 """This much driving is enough to train on."""
+DEPARTURE_FRAMES = 10
+"""A car has left the road once it has been off it for this long. Less is only a cut corner."""
+RECOVERED_FRAMES = FPS // 2
+"""A recovery ends once the car has followed the road for this long."""
 COAST = as_actions([0, 0, 0])
 
 
@@ -37,6 +41,27 @@ class EpisodeSummary(NamedTuple):
     """The number of frames in which the person took over from an autopilot."""
 
 
+class Departure(NamedTuple):
+    """A place where a car left the road."""
+
+    seed: int
+    tile: int
+    position: tuple[float, float]
+
+
+class DepartureFinder:
+    def __init__(self, seed: int) -> None:
+        self.found: list[Departure] = []
+        self._seed, self._frames_off = seed, 0
+
+    def update(self, progress: Progress, pose: Pose) -> None:
+        self._frames_off = self._frames_off + 1 if progress.off_road else 0
+        if self._frames_off == 1:
+            self._latest = Departure(self._seed, progress.travelled, (pose.x, pose.y))
+        elif self._frames_off == DEPARTURE_FRAMES:
+            self.found.append(self._latest)
+
+
 class Session:
     """Call `tick` 50 times a second. Tracks follow one another from `first_seed`."""
 
@@ -46,6 +71,10 @@ class Session:
     """The number of frames recorded in the current episode."""
     driver: DriverKind
     """Who chose the latest action."""
+    recovery: ScriptedAutopilot | None
+    """The scripted driver, while it brings the car back to the road."""
+    lead_in: int | None
+    """The tile at which to stop for a countdown, while the agent drives up to it."""
 
     def __init__(
         self, target: Target, writer: Writer, first_seed: int, driver_name: str = ""
@@ -60,10 +89,16 @@ class Session:
         """The latest episode to end, whether it was kept or discarded."""
         self._load(None)
 
+    def set_target(self, target: Target) -> None:
+        """Keep the current episode, and record the next ones in another environment."""
+        self.end("kept")
+        self.variant, self.env, self.last = target.variant, target.make_env(), None
+        self._load(self.seed)
+
     def set_autopilot(self, autopilot: Autopilot | None) -> None:
         """Choose who drives when the person doesn't. With None the car coasts."""
         self.autopilot = autopilot
-        self._hold = 0
+        self._hold, self.lead_in = 0, None
         self.driver = autopilot.kind if autopilot else "human"
         if autopilot:
             autopilot.begin(self.seed)
@@ -78,6 +113,17 @@ class Session:
     def pause(self) -> None:
         self.phase = Phase.PAUSED if self.frames else Phase.READY
 
+    def toggle_recovery(self) -> None:
+        """Have the scripted driver bring the car back to the road, or stop it doing so.
+
+        The car is driven and never moved, so the episode still follows from its actions.
+        """
+        self.recovery = None if self.recovery else ScriptedAutopilot(analog=True)
+        self._frames_on_road, self.lead_in = 0, None
+        if self.recovery:
+            self.recovery.begin(self.seed)
+            self.phase = Phase.RECORDING
+
     def tick(self, person: Actions | None) -> None:
         """`person` is what their controls ask for, or None if they touch nothing."""
         self.action = COAST if person is None else person
@@ -89,6 +135,8 @@ class Session:
             self._choose_action(person)
             if ending := self._step():
                 self.end(ending)
+            elif self.progress:
+                self._hand_over_if_due(self.progress)
 
     def end(self, ending: Ending, next_seed: int | None = None) -> None:
         """End the current episode, if any, and load the track `next_seed` or a new one."""
@@ -148,6 +196,7 @@ class Session:
         self.seed = seed
         self.env.reset(seed)
         self.progress = Progress(track) if (track := self.env.track) else None
+        self.departures, self.recovery = DepartureFinder(seed), None
         self.phase = Phase.READY
         self.action = COAST
         self.frames = self._taught_frames = self._corrected_frames = 0
@@ -156,12 +205,30 @@ class Session:
 
     def _choose_action(self, person: Actions | None) -> None:
         self._hold = max(self._hold - 1, 0) if person is None else HAND_BACK_FRAMES + 1
-        if self.autopilot and not self._hold:
+        if self.recovery:
+            self.action, self.driver = self.recovery.act(self.env), self.recovery.kind
+        elif self.autopilot and not self._hold:
             self.action, self.driver = self.autopilot.act(self.env), self.autopilot.kind
         else:
-            self.driver = "human"
+            self.driver, self.lead_in = "human", None
             self._corrected_frames += self.autopilot is not None
         self._taught_frames += self.driver != "agent"
+
+    def _hand_over_if_due(self, progress: Progress) -> None:
+        """End a recovery or a lead-in with a countdown, so that the person is ready."""
+        if self.recovery:
+            lost = progress.off_road or progress.wrong_way
+            self._frames_on_road = 0 if lost else self._frames_on_road + 1
+            due = self._frames_on_road >= RECOVERED_FRAMES
+        else:
+            due = self.lead_in is not None and (
+                progress.travelled >= self.lead_in or bool(self.departures.found)
+            )
+        if due:
+            self.recovery, self.lead_in = None, None
+            self.driver = self.autopilot.kind if self.autopilot else "human"
+            self.pause()
+            self.start()
 
     def _step(self) -> Ending | None:
         env = self.env
@@ -184,6 +251,8 @@ class Session:
         self.score += step.reward
         if self.progress and pose:
             self.progress.update(pose)
+            if self.driver == "agent":
+                self.departures.update(self.progress, pose)
         if step.left_field:
             return "left-field"
         if step.terminated or (self.progress and self.progress.finished):

@@ -1,143 +1,229 @@
-"""The Watch screen, and the keys that control the trainer."""
+"""The Watch screen, on which the trainer's agent drives beside its learning curve."""
 
-import time
-from itertools import pairwise
+from collections import deque
+from functools import partial
 
 from pygame import FRect
 
 from p3o_recorder.link import Link
+from p3o_recorder.methods import method_info
 from p3o_recorder.notices import Notice, Notices
-from p3o_recorder.ui import layout, theme, widgets
+from p3o_recorder.recording.session import Departure, DepartureFinder
+from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.app import KeyBinding, Screen
 from p3o_recorder.ui.canvas import Canvas
-from p3o_recorder.ui.curve import draw_curve
+from p3o_recorder.ui.curve import draw_curve, summarise
 from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import (
     GifRecorder,
+    Shot,
     draw_decision,
-    draw_placeholder,
     draw_shot,
     scene_of,
     shots_of,
     track_of,
 )
 from p3o_recorder.ui.theme import GAP
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Decision, Preview, State
-from p3o_teleop.spec import SIZE
+from p3o_teleop.envs.laps import Progress
+from p3o_teleop.protocol.messages import Preview, State, Status
+from p3o_teleop.spec import FPS, SIZE, TRAINING_SEEDS
+from p3o_teleop.variants import Variant
 
-_SOURCE = FRect(BODY.x, BODY.y, 438, 380)
+REWIND_SECONDS, SKIP_SECONDS = 60, 2
+SPEEDS = (0.25, 0.5, 1.0)
+_TRACKS_REMEMBERED = 5
+_LAP_SHARE = 0.99
+"""A preview ends on touching the last tile, which is just before the line."""
+
+_SOURCE = FRect(BODY.x, BODY.y, 362, 320)
 _AGENT = _SOURCE.move(_SOURCE.w + GAP, 0)
-_SIGHT = FRect(_AGENT.right + GAP, BODY.y, BODY.right - _AGENT.right - GAP, _SOURCE.h)
-_CURVE = FRect(BODY.x, _SOURCE.bottom + GAP, _AGENT.right - BODY.x, BODY.h - _SOURCE.h - GAP)
-_MAP = FRect(_SIGHT.x, _CURVE.y, _SIGHT.w, _CURVE.h)
+_DECISION = FRect(_AGENT.right + GAP, BODY.y, BODY.right - _AGENT.right - GAP, _SOURCE.h)
+_MAP = FRect(BODY.right - 300, _SOURCE.bottom + GAP, 300, BODY.h - _SOURCE.h - GAP)
+_CURVE = FRect(BODY.x, _MAP.y, _MAP.x - GAP - BODY.x, _MAP.h)
 _STAGES = {
-    "step 1": "Step 1: the agent learns from the laps that were driven.",
-    "step 2": "Step 2: the agent practises on its own, by PPO. The best so far is always kept.",
+    "source": "Testing the agent before it has learned anything.",
+    "step 1": "Step 1: the agent learns from the recorded episodes.",
+    "step 2": "Step 2: the agent practises on its own, by PPO. Its best version is kept.",
+    "cloning": "The agent learns to copy the actions in the recorded episodes.",
 }
 
 
-def commentary(link: Link) -> Notice:
-    status = link.status
-    match status.state:
-        case State.STARTING:
-            return Notice(status.detail or "The trainer is starting…")
-        case State.WAITING:
-            return Notice("The trainer waits for a lap. Until then the agent has learned nothing.")
-        case State.TRAINING:
-            return Notice(_STAGES.get(status.stage, "The agent is learning."))
-        case State.PAUSED:
-            return Notice("Training is paused. The agent drives with what it has learned so far.")
-    return trouble_line(status) or Notice(f"Training has finished: {status.run}", "success")
+class PreviewHistory:
+    """The latest previews of a run, and what the agent did in them."""
 
+    def __init__(self) -> None:
+        self._run = ""
+        self.previews: deque[Preview] = deque(maxlen=REWIND_SECONDS * FPS)
+        self.count = 0
+        """The number of previews so far, including those that have been dropped."""
+        self.departures: dict[int, list[Departure]] = {}
+        """Where the agent left the road on each recent track. The latest track is last."""
+        self.lap_frames: int | None = None
+        """The length of the agent's latest finished lap."""
 
-def draw_comparison(canvas: Canvas, link: Link) -> None:
-    preview, variant = link.preview, link.variant
-    draw_curve(canvas, _CURVE, link.curve, link.status.lap_score)
-    shots = shots_of(preview) if preview else (None, None)
-    titles = "Source policy, no prompt", "Agent, as trained so far"
-    for box, title, shot in zip((_SOURCE, _AGENT), titles, shots, strict=True):
-        note = f"score {shot.pose.score:.0f}, fast engine" if shot else ""
-        inside = widgets.panel(canvas, box, title, note)
-        if shot and variant:
-            draw_shot(canvas, inside, variant, shot)
-        else:
-            draw_placeholder(canvas, inside, "Waiting for the trainer…")
-    raw = shots[1].draw(scene_of(variant, (SIZE, SIZE))) if shots[1] and variant else None
-    draw_decision(canvas, _SIGHT, raw, preview.decision if preview else Decision())
-    _draw_map(canvas, preview)
+    def update(self, link: Link) -> None:
+        if (run := link.status.run) and run != self._run:
+            self._run, self.departures, self.lap_frames = run, {}, None
+            self.previews.clear()
+        preview, last = link.preview, self.previews[-1] if self.previews else None
+        if preview is None or preview is last:
+            return
+        seed = preview.track_seed
+        if last is None or seed != last.track_seed or preview.frame < last.frame:
+            self._progress, self._finder = Progress(track_of(seed)), DepartureFinder(seed)
+            others = [each for each in self.departures.items() if each[0] != seed]
+            self.departures = dict([*others, (seed, self._finder.found)][-_TRACKS_REMEMBERED:])
+        was_finished = self._progress.share >= _LAP_SHARE
+        self._progress.update(preview.agent)
+        self._finder.update(self._progress, preview.agent)
+        if self._progress.share >= _LAP_SHARE and not was_finished:
+            self.lap_frames = preview.frame
+        self.previews.append(preview)
+        self.count += 1
 
-
-def _draw_map(canvas: Canvas, preview: Preview | None) -> None:
-    inside = widgets.panel(canvas, _MAP, "Track")
-    if preview is None:
-        return
-    area = FRect(_MAP.x + 130, _MAP.y + 8, _MAP.w - 140, _MAP.h - 16)
-    minimap = widgets.Minimap(canvas, area, track_of(preview.track_seed))
-    minimap.road()
-    cars = [("source", preview.source, theme.TEXT), ("agent", preview.agent, theme.ACCENT)]
-    if preview.ghost:
-        cars.append(("lap, as a ghost", preview.ghost, theme.PERSON))
-    for row, (name, pose, colour) in enumerate(cars):
-        letter, y = name[0].upper(), inside.y + 14 + 26 * row
-        for centre in ((inside.x + 8, y), minimap.position(pose)):
-            canvas.circle(centre, 8, colour)
-            canvas.text(letter, centre, 10, theme.BACKGROUND, bold=True, anchor="center")
-        canvas.text(name, (inside.x + 22, y), theme.SMALL, theme.MUTED)
-
-
-CONFIRM_SECONDS = 8
-
-
-class TrainerControls:
-    def __init__(self, link: Link, notices: Notices) -> None:
-        self._link, self._notices = link, notices
-        self._restart_asked = -float("inf")
-
-    def bindings(self, *, hinted: bool) -> list[KeyBinding]:
-        link, status = self._link, self._link.status
-        table = []
-        if status.state in (State.PAUSED, State.FAILED, State.GONE):
-            table.append(KeyBinding("T", "Resume training", link.resume, "resume training"))
-        elif status.method:
-            table.append(KeyBinding("T", "Pause training", link.pause, "pause training"))
-        if status.method:
-            method = dict(pairwise(status.methods)).get(status.method, DEFAULT_METHOD)
-            table += [
-                KeyBinding("X", "Restart training", self._restart, "restart"),
-                KeyBinding("M", f"Switch to {method}", lambda: self._switch(method), "method"),
-            ]
-        return table if hinted else [each._replace(hint="") for each in table]
-
-    def _restart(self) -> None:
-        if time.monotonic() - self._restart_asked > CONFIRM_SECONDS:
-            self._restart_asked = time.monotonic()
-            self._notices.warn("Ask once more to restart training from nothing. The laps are kept.")
-        else:
-            self._restart_asked = -float("inf")
-            self._link.restart()
-            self._notices.tell("Training starts again in a new run. The old run stays on disk.")
-
-    def _switch(self, method: str) -> None:
-        self._link.switch_method(method)
-        self._notices.tell(f"Switching to {method}. Each method keeps its own run.")
+    def departure_to_correct(self, shown: Preview | None) -> Departure | None:
+        """Return the first departure on the track that is shown, or else on the latest track."""
+        seeds = [*self.departures, *([shown.track_seed] if shown else [])]
+        # Nothing may learn from a test track, which an imported episode can bring into a preview.
+        found = (self.departures.get(seed) for seed in seeds[::-1] if seed >= TRAINING_SEEDS.start)
+        return next((each[0] for each in found if each), None)
 
 
 class WatchScreen(Screen):
     def __init__(self, link: Link, notices: Notices) -> None:
-        self._link, self._notices = link, notices
-        self._gifs = GifRecorder(notices)
+        self.link, self.history, self._gifs = link, PreviewHistory(), GifRecorder(notices)
+        self.headline: Notice | None = None
+        """If set, this replaces the description of the training."""
+        self.enter()
+
+    @property
+    def preview(self) -> Preview | None:
+        """The preview that is shown."""
+        previews = self.history.previews
+        if not previews:
+            return None
+        return previews[-1 - min(int(self._lag), len(previews) - 1)]
+
+    def enter(self) -> None:
+        """Go back to the live picture."""
+        self._lag, self._speed, self._paused = 0.0, 1.0, False
+        self._seen = self.history.count
 
     def bindings(self) -> list[KeyBinding]:
-        return self._gifs.bindings(self._link.variant, "save a GIF")
+        if self.preview is None:
+            return []
+        pause = "Play" if self._paused else "Pause"
+        table = [
+            KeyBinding("Space", f"{pause} the picture", self._toggle, pause.lower()),
+            KeyBinding("Left", f"Rewind {SKIP_SECONDS} seconds", partial(self._skip, 1), "rewind"),
+            KeyBinding("Right", f"Forward {SKIP_SECONDS} seconds", partial(self._skip, -1)),
+            KeyBinding("-", "Slower", partial(self._change_speed, -1), "slower"),
+            KeyBinding("+", "Faster", partial(self._change_speed, 1)),
+        ]
+        if not self._live:
+            table.append(KeyBinding("Enter", "Go back to the live picture", self.enter, "live"))
+        return table + self._gifs.bindings(self.link.variant, "GIF")
 
     def tick(self) -> None:
-        self.title = self._link.variant.name if self._link.variant else ""
-        if preview := self._link.preview:
-            self._gifs.buffer.add(*shots_of(preview))
+        arrived, self._seen = self.history.count - self._seen, self.history.count
+        if not self._live:
+            self._move(arrived - (0 if self._paused else self._speed))
+        if preview := self.preview:
+            self._gifs.buffer.add(*self._shots(preview))
 
     def banner(self, notice: Notice | None) -> Notice:
-        return notice or commentary(self._link)
+        return notice or self.headline or _describe(self.link.status)
 
     def draw(self, canvas: Canvas) -> None:
-        layout.draw_trainer_state(canvas, self._link.status)
-        draw_comparison(canvas, self._link)
+        link, preview, variant = self.link, self.preview, self.link.variant
+        curve = BODY
+        if preview and variant:
+            *source, agent = self._shots(preview)
+            if source:
+                curve, agent_box, decision, track = _CURVE, _AGENT, _DECISION, _MAP
+                _draw_car(canvas, _SOURCE, "Before training", variant, source[0])
+            else:
+                agent_box, decision = (
+                    _SOURCE,
+                    _DECISION.move_to(x=_AGENT.x, w=_MAP.x - GAP - _AGENT.x),
+                )
+                curve, track = _CURVE.union(_MAP), _MAP.move_to(y=BODY.y, h=_SOURCE.h)
+            inside = _draw_car(canvas, agent_box, "The agent now", variant, agent)
+            if not self._live:
+                state = "paused" if self._paused else f"{self._speed:g}× speed"
+                words = f"{state}, {self._lag / FPS:.0f} s ago"
+                widgets.caption(canvas, words, (inside.centerx, inside.y + 18), theme.TEXT)
+            frame = agent._replace(ghost=None).draw(scene_of(variant, (SIZE, SIZE)))
+            draw_decision(canvas, decision, frame, preview.decision)
+            self._draw_map(canvas, track, preview, with_source=bool(source))
+        if len(summarise(link.curve).points):
+            draw_curve(canvas, curve, link.curve, link.status.lap_score)
+        elif not preview:
+            words = "The agent will drive here once the trainer has started a run."
+            canvas.text(words, BODY.center, 16, theme.MUTED, anchor="center")
+
+    @property
+    def _live(self) -> bool:
+        return not (self._lag or self._paused) and self._speed == 1
+
+    def _toggle(self) -> None:
+        self._paused = not self._paused
+
+    def _skip(self, steps_back: int) -> None:
+        self._move(steps_back * SKIP_SECONDS * FPS)
+
+    def _move(self, frames_back: float) -> None:
+        self._lag = max(min(self._lag + frames_back, len(self.history.previews) - 1), 0)
+
+    def _change_speed(self, step: int) -> None:
+        self._speed = SPEEDS[min(max(SPEEDS.index(self._speed) + step, 0), len(SPEEDS) - 1)]
+
+    def _shots(self, preview: Preview) -> tuple[Shot, ...]:
+        shots = shots_of(preview)
+        return shots if method_info(self.link.status.method).uses_source else shots[1:]
+
+    def _draw_map(self, canvas: Canvas, box: FRect, preview: Preview, *, with_source: bool) -> None:
+        inside = widgets.panel(canvas, box, "Track")
+        area = FRect(inside.topleft, (inside.w, inside.h - 40))
+        minimap = widgets.Minimap(canvas, area, track_of(preview.track_seed))
+        minimap.road()
+        departures = self.history.departures.get(preview.track_seed, [])
+        minimap.rings([each.position for each in departures], theme.BAD)
+        cars = [("before training", preview.source, theme.TEXT)] * with_source
+        cars += [("recorded episode", preview.ghost, theme.PERSON)] if preview.ghost else []
+        cars.append(("agent", preview.agent, theme.ACCENT))
+        places = ((inside.x + 8 + x, inside.bottom - y) for y in (26, 6) for x in (0, 130))
+        for (name, pose, colour), (x, y) in zip(cars, places, strict=False):
+            for centre in ((x, y), minimap.position(pose)):
+                canvas.circle(centre, 8, colour)
+                canvas.text(
+                    name[0].upper(), centre, 10, theme.BACKGROUND, bold=True, anchor="center"
+                )
+            canvas.text(name, (x + 14, y), theme.SMALL, theme.MUTED)
+        if departures:
+            x, y = next(places)
+            canvas.circle((x, y), 7, theme.BAD, outline=2.5)
+            canvas.text("left the road", (x + 14, y), theme.SMALL, theme.MUTED)
+
+
+def _draw_car(canvas: Canvas, box: FRect, title: str, variant: Variant, shot: Shot) -> FRect:
+    inside = widgets.panel(canvas, box, title, f"score {shot.pose.score:.0f}")
+    draw_shot(canvas, inside, variant, shot)
+    return inside
+
+
+def _describe(status: Status) -> Notice:
+    match status.state:
+        case State.STARTING:
+            return Notice("The trainer is starting…")
+        case State.WAITING:
+            return Notice("The agent has learned nothing yet. Drive an episode to start training.")
+        case State.TRAINING:
+            return Notice(
+                _STAGES.get(status.stage) or method_info(status.method).description or "Training."
+            )
+        case State.PAUSED:
+            return Notice("Training is paused. The agent drives with what it has learned so far.")
+    return trouble_line(status) or Notice(
+        f"Training has finished. The run is {status.run}", "success"
+    )

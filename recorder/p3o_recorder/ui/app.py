@@ -15,7 +15,7 @@ from p3o_recorder.controls.pad import Pad
 from p3o_recorder.controls.wizard import Wizard
 from p3o_recorder.notices import Notice
 from p3o_recorder.recording.pacing import Pacer, StopSignal
-from p3o_recorder.ui import dialogs, layout
+from p3o_recorder.ui import dialogs, layout, theme
 from p3o_recorder.ui.canvas import Canvas, Point
 from p3o_recorder.ui.window import Window
 
@@ -53,9 +53,15 @@ class TextInput:
             self.finish(self.text)
 
 
+@dataclass
+class Menu:
+    title: str
+    advice: str
+    rows: list[KeyBinding]
+    selected: int = 0
+
+
 class Screen:
-    title = ""
-    done = False
     drives = True
     """Whether the keys in the positions of WASD are arrows, and not letters."""
     text_input: TextInput | None = None
@@ -85,40 +91,62 @@ class Screen:
     def tick(self) -> None:
         """Advance by a fiftieth of a second."""
 
+    def enter(self) -> None:
+        """Prepare to be shown."""
+
     def interrupt(self) -> None:
         """Pause, because a menu or another screen is about to cover this one."""
 
 
-class App:
-    screen: Screen
+class AppLoop:
+    """A subclass supplies the header, and the keys that work on every screen."""
 
     def __init__(self, window: Window, controls: Controls, stop: StopSignal) -> None:
         self.window, self.controls, self._stop = window, controls, stop
-        self.pacer = Pacer()
+        self.pacer, self.screen = Pacer(), Screen()
         self._canvas = window.canvas()
-        self._menu_row: int | None = None
+        self._menu: Menu | None = None
         self._wizard: tuple[Pad, Wizard] | None = None
         self._opening_text = ""
         self._idle_ticks = 0
+        self._pointer: Point = -1, -1
+        """Where the mouse last moved to. The button under it is outlined until a key is pressed."""
+
+    @property
+    def done(self) -> bool:
+        return False
+
+    def shared_bindings(self) -> list[KeyBinding]:
+        """Return the keys that apply unless the screen binds them itself."""
+        raise NotImplementedError
+
+    def draw_header(self, canvas: Canvas) -> None:
+        raise NotImplementedError
+
+    def open_menu(self, menu: Menu) -> None:
+        self.screen.interrupt()
+        self._menu = menu
 
     def show(self, screen: Screen) -> None:
+        self.screen.interrupt()
         self.screen = screen
+        screen.enter()
         # While driving, an input method must not swallow a letter or offer accents for a held one.
         (pygame.key.stop_text_input if screen.drives else pygame.key.start_text_input)()
         pygame.key.set_repeat(0 if screen.drives else 300, 20)
 
-    def run(self, screen: Screen) -> None:
-        """Show the screen until it is done or the person quits."""
+    def run(self) -> None:
+        """Run until the person quits or `done` is true."""
         # A tick must not wait for a full collection, or 5 ms for another thread's turn.
         gc.freeze()
         sys.setswitchinterval(0.0005)
-        self.show(screen)
         self.draw()
-        while not (self.screen.done or self._stop.requested):
+        while not (self.done or self._stop.requested):
             recording = self.screen.recording
             self.pacer.wait(count=recording)
             self.tick()
-            due = self.screen.animated or self._wizard or self._idle_ticks % IDLE_TICKS == 0
+            idle = self._idle_ticks > IDLE_TICKS and self._idle_ticks % IDLE_TICKS
+            due = self.screen.animated or self._wizard or not idle
             if due and not (recording and self.pacer.skip_picture()):
                 self.draw()
 
@@ -141,10 +169,12 @@ class App:
         canvas.clear()
         if self._wizard:
             dialogs.draw_wizard(canvas, *self._wizard)
-        elif self._menu_row is not None:
-            self._draw_menu(canvas, self._menu_row)
+        elif self._menu:
+            self._draw_menu(canvas, self._menu)
         else:
             self._draw_screen(canvas)
+        if button := canvas.button_at(self._pointer):
+            canvas.box(button[0].inflate(6, 6), theme.MUTED, outline=1)
         self.window.show()
 
     def quit(self) -> None:
@@ -152,7 +182,7 @@ class App:
 
     def _draw_screen(self, canvas: Canvas) -> None:
         screen = self.screen
-        layout.draw_header(canvas, screen.title)
+        self.draw_header(canvas)
         screen.draw(canvas)
         if typing := screen.text_input:
             layout.draw_text_input(canvas, typing.prompt, typing.text + typing.composing)
@@ -161,13 +191,13 @@ class App:
             layout.draw_banner(canvas, screen.banner(self.controls.notices.current))
             self._draw_hints(canvas, {key: each.hint for key, each in self._bindings().items()})
 
-    def _draw_menu(self, canvas: Canvas, row: int) -> None:
-        layout.draw_header(canvas, "Help")
-        layout.draw_banner(canvas, Notice("Each key also works without opening this menu."))
+    def _draw_menu(self, canvas: Canvas, menu: Menu) -> None:
+        layout.draw_header(canvas, menu.title)
+        layout.draw_banner(canvas, Notice(menu.advice))
         label = self.controls.label
-        rows = [(label(b.key), b.description, partial(self._choose, b)) for b in self._menu()]
-        dialogs.draw_menu(canvas, rows, row % len(rows))
-        self._draw_hints(canvas, {"Up": "up", "Down": "down", "Enter": "choose", "Esc": "close"})
+        rows = [(label(b.key), b.description, partial(self._choose, b)) for b in menu.rows]
+        dialogs.draw_menu(canvas, rows, menu.selected)
+        self._draw_hints(canvas, {"Up": "up", "Down": "down", "Enter": "choose", "Esc": "back"})
 
     def _draw_hints(self, canvas: Canvas, hints: dict[str, str]) -> None:
         label = self.controls.label
@@ -177,15 +207,13 @@ class App:
         bindings = {each.key: each for each in self.screen.bindings()}
         if pad := self.controls.pad_to_set_up():
             bindings["C"] = KeyBinding("C", f"Set up {pad.name}", partial(self._set_up, pad))
-        bindings.setdefault("Esc", KeyBinding("Esc", "Quit", self.quit))
-        return bindings | {HELP: KeyBinding(HELP, "", self._open_menu, "all keys")}
-
-    def _menu(self) -> list[KeyBinding]:
-        return [each for each in self._bindings().values() if each.description]
+        for binding in self.shared_bindings():
+            bindings.setdefault(binding.key, binding)
+        return bindings | {HELP: KeyBinding(HELP, "", self._open_help, "help")}
 
     def _press(self, press: KeyPress) -> None:
         key = press.direction if self.screen.drives and press.direction else press.name
-        bindings = self._bindings()
+        bindings, self._pointer = self._bindings(), (-1, -1)
         if self.screen.text_input:
             if not press.repeat or key == "Backspace":
                 self._opening_text = ""
@@ -194,8 +222,8 @@ class App:
             return
         elif self._wizard:
             self._press_in_wizard(key, *self._wizard)
-        elif self._menu_row is not None:
-            self._press_in_menu(key, self._menu_row)
+        elif self._menu:
+            self._press_in_menu(key, self._menu)
         elif binding := (press.shift and bindings.get(f"Shift+{key}")) or bindings.get(key):
             self._opening_text = press.text
             binding.action()
@@ -214,10 +242,11 @@ class App:
                 self._mouse(event, self._canvas.to_layout(event.pos))
 
     def _mouse(self, event: pygame.Event, point: Point) -> None:
-        typing, target = self.screen.text_input, None
+        typing, target, self._pointer = self.screen.text_input, None, point
         if event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
-            under = (each for box, each in self._canvas.buttons[::-1] if box.collidepoint(point))
-            target = next(under, None)
+            _, target = self._canvas.button_at(point) or (None, None)
+            if target:
+                self._canvas.buttons.clear()  # They are out of date until the next picture.
             if typing and typing.live and point[1] < layout.BODY.bottom:
                 typing = self.screen.text_input = None
         if isinstance(target, str):
@@ -226,7 +255,7 @@ class App:
             return  # What is being typed belongs to what is selected now.
         elif target:
             target()
-        elif self._menu_row is None and not self._wizard:
+        elif not (self._menu or self._wizard):
             self.screen.mouse(event, point)
 
     def _edit_text(self, typing: TextInput, key: str) -> None:
@@ -243,28 +272,28 @@ class App:
         elif key == "Ctrl+V":
             typing.set(typing.text + pygame.scrap.get_text())
 
-    def _open_menu(self) -> None:
+    def _open_help(self) -> None:
         self.screen.interrupt()
-        self._menu_row = 0
+        rows = [each for each in self._bindings().values() if each.description]
+        self.open_menu(Menu("Help", "Each key also works without opening this menu.", rows))
 
-    def _press_in_menu(self, key: str, row: int) -> None:
-        menu = self._menu()
+    def _press_in_menu(self, key: str, menu: Menu) -> None:
         if key in DIRECTIONS:
-            self._menu_row = row + (-1 if key in ("Up", "Left") else 1)
+            menu.selected = (menu.selected + (-1 if key in ("Up", "Left") else 1)) % len(menu.rows)
         elif key == "Enter":
-            self._choose(menu[row % len(menu)])
+            self._choose(menu.rows[menu.selected])
         elif key in ("Esc", "Backspace", HELP):
-            self._menu_row = None
-        elif binding := next((each for each in menu if each.key == key), None):
+            self._menu = None
+        elif binding := next((each for each in menu.rows if each.key == key), None):
             self._choose(binding)
 
     def _choose(self, binding: KeyBinding) -> None:
-        self._menu_row = None
+        self._menu = None
         binding.action()
 
     def _set_up(self, pad: Pad) -> None:
         self.screen.interrupt()
-        self._menu_row, self._wizard = None, (pad, Wizard())
+        self._menu, self._wizard = None, (pad, Wizard())
 
     def _press_in_wizard(self, key: str, pad: Pad, wizard: Wizard) -> None:
         if key == "Esc":

@@ -16,6 +16,7 @@ from p3o_teleop.variants import Colour
 
 Point = tuple[float, float]
 Anchor = Literal["midleft", "center", "midright"]
+Button = tuple[FRect, str | Callable[[], object]]
 _LEAST_SCALE = 0.25
 """A smaller window is cropped, as SDL cannot draw type much smaller than this makes it."""
 
@@ -29,7 +30,7 @@ class Canvas:
         self.scale = max(min(width / theme.WIDTH, height / theme.HEIGHT), _LEAST_SCALE)
         self._left = (width - theme.WIDTH * self.scale) / 2
         self._top = (height - theme.HEIGHT * self.scale) / 2
-        self.buttons: list[tuple[FRect, str | Callable[[], object]]] = []
+        self.buttons: list[Button] = []
         """The clickable areas drawn so far, each with the key it presses or a function to call."""
 
     def to_pixels(self, box: FRect) -> Rect:
@@ -38,6 +39,9 @@ class Canvas:
     def to_layout(self, pixel: Sequence[float]) -> Point:
         """Convert a pixel, such as the mouse position, to layout units."""
         return (pixel[0] - self._left) / self.scale, (pixel[1] - self._top) / self.scale
+
+    def button_at(self, point: Point) -> Button | None:
+        return next((each for each in self.buttons[::-1] if each[0].collidepoint(point)), None)
 
     def clear(self) -> None:
         self.surface.fill(theme.BACKGROUND)

@@ -21,19 +21,18 @@ _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
 
 class Summary(NamedTuple):
     points: NDArray[np.float64]
-    """Rows of (seconds, score, half the interval)."""
+    """Each row is (seconds, score, half the interval)."""
     stages: list[tuple[float, str]]
-    """When each began."""
+    """The start time and the name of each stage."""
     seconds: float
     best: float | None
-    decisions_per_second: float
 
 
 _latest: list[tuple[Sequence[Metric], Summary]] = []
 
 
 def summarise(curve: Sequence[Metric]) -> Summary:
-    """Worked out once for each curve, as the same one is drawn 50 times a second."""
+    """Summarise a curve. The result is cached, as it is drawn 50 times a second."""
     if not (_latest and _latest[0][0] is curve):
         _latest[:] = [(curve, _summarise(curve))]
     return _latest[0][1]
@@ -50,20 +49,20 @@ def _summarise(curve: Sequence[Metric]) -> Summary:
         *_, last = metrics
         seconds = last.seconds
     best = next((each.best for each in reversed(curve) if each.best is not None), None)
-    rate = next((rate for each in reversed(curve) if (rate := each.decisions_per_second)), 0.0)
-    return Summary(points.reshape(-1, 3), stages, seconds, best, rate)
+    return Summary(points.reshape(-1, 3), stages, seconds, best)
 
 
 class _Axes:
-    def __init__(self, box: FRect, seconds: float) -> None:
+    def __init__(self, box: FRect, seconds: float, lowest_score: float) -> None:
         self.box, self.span = box, max(1.03 * seconds, 5)
+        self.lowest = min(LOWEST, 1.1 * lowest_score - 50)
 
     def at(self, seconds: float, score: float) -> Point:
         x, y = self.place([seconds], [score])[0]
         return x, y
 
     def place(self, seconds: ArrayLike, scores: ArrayLike) -> NDArray[np.float64]:
-        heights = (np.clip(np.asarray(scores), LOWEST, HIGHEST) - LOWEST) / (HIGHEST - LOWEST)
+        heights = np.interp(np.asarray(scores), (self.lowest, HIGHEST), (0, 1))
         x = self.box.x + self.box.w * np.asarray(seconds) / self.span
         return np.column_stack([x, self.box.bottom - self.box.h * heights])
 
@@ -72,13 +71,12 @@ def draw_curve(
     canvas: Canvas, box: FRect, curve: Sequence[Metric], lap_score: float | None
 ) -> None:
     summary = summarise(curve)
-    wide = box.w > 600
-    title = "Score" if summary.best is None else f"Best{' score' * wide} {summary.best:.0f}"
-    rate = summary.decisions_per_second
-    note = f"{rate:,.0f} decisions/s · " * bool(wide and rate) + "fast engine, 95% interval"
+    wide = box.w > 800
+    title = "Score" if summary.best is None else f"Best score {summary.best:.0f}"
+    note = "mean on unseen tracks" + ", with its 95% interval" * wide
     inside = widgets.panel(canvas, box, title, note)
-    plot = FRect(inside.x + 36, inside.y + 10, inside.w - 36, inside.h - (20 if wide else 44))
-    axes = _Axes(plot, summary.seconds)
+    plot = FRect(inside.x + 40, inside.y + 10, inside.w - 40, inside.h - (20 if wide else 44))
+    axes = _Axes(plot, summary.seconds, summary.points[:, 1].min(initial=lap_score or 0))
     _draw_grid(canvas, axes)
     _draw_stages(canvas, axes, summary.stages)
     seconds, scores, margins = summary.points.T
@@ -89,7 +87,7 @@ def draw_curve(
         _dashes(canvas, axes.at(0, lap_score), axes.box.w)
         x, y = (inside.x + 190, inside.y - 18) if wide else (inside.x, inside.bottom - 5)
         _dashes(canvas, (x, y), 22)
-        words = f"latest lap {lap_score:.0f}, on Gymnasium"
+        words = f"latest recorded episode: {lap_score:.0f}"
         canvas.text(words, (x + 26, y), theme.SMALL, theme.PERSON)
     canvas.line(axes.place(seconds, scores), theme.ACCENT, 2)
     if len(scores):
@@ -97,7 +95,8 @@ def draw_curve(
 
 
 def _draw_grid(canvas: Canvas, axes: _Axes) -> None:
-    for score in (0, 500, 1000):
+    spacing = 500 * math.ceil((HIGHEST - axes.lowest) / 2500)
+    for score in range(math.ceil(axes.lowest / spacing) * spacing, HIGHEST, spacing):
         x, y = axes.at(0, score)
         canvas.line([(x, y), (axes.box.right, y)], theme.RAISED)
         canvas.text(str(score), (x - 6, y), theme.SMALL, theme.MUTED, anchor="midright")

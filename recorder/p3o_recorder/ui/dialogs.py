@@ -26,6 +26,7 @@ def draw_menu(
     columns = math.ceil(len(rows) / _MENU_ROWS)
     height, width = math.ceil(len(rows) / columns), (BODY.w - 20) / columns
     canvas.box(FRect(BODY.topleft, (BODY.w, 36 * height + 18)), theme.PANEL)
+    indent = 40 + max(canvas.measure(key, theme.SMALL, bold=True) for key, *_ in rows)
     for index, (key, description, click) in enumerate(rows):
         column, row = divmod(index, height)
         box = FRect(BODY.x + 10 + column * width, BODY.y + 10 + 36 * row, width, 34)
@@ -33,12 +34,14 @@ def draw_menu(
         if index == selected:
             canvas.box(box, theme.ACCENT, 6, outline=2)
         widgets.chip(canvas, key, (box.x + 10, box.centery))
-        canvas.text(description, (box.x + 110, box.centery), width=box.w - 116)
+        canvas.text(description, (box.x + indent, box.centery), width=box.w - indent)
 
 
 def draw_wizard(canvas: Canvas, pad: Pad, wizard: Wizard) -> None:
     draw_header(canvas, "Set up a controller")
-    draw_banner(canvas, Notice(f"{pad.name}: show which control does what. It is asked only once."))
+    draw_banner(
+        canvas, Notice(f"{pad.name}: show which control does what. You only need to do this once.")
+    )
     inside = widgets.panel(
         canvas, _LEFT, f"Step {min(wizard.step + 1, len(STEPS))} of {len(STEPS)}"
     )

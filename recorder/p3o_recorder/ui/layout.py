@@ -1,6 +1,7 @@
 """The parts that surround every screen: the header, the banner and the key hints."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from pygame import FRect
 
@@ -13,7 +14,13 @@ from p3o_teleop.protocol.messages import State, Status
 BANNER = FRect(MARGIN, 56, WIDTH - 2 * MARGIN, 36)
 BODY = FRect(MARGIN, 108, WIDTH - 2 * MARGIN, 560)
 TROUBLE = (State.BUSY, State.SLOW, State.GONE, State.FAILED, State.REFUSED)
-_HEADER_Y, _TAB_WIDTH = 29, 104
+_HEADER_Y, _TAB_WIDTH = 29, 92
+_STATE_WORDS = {
+    State.TRAINING: "Training with {method}",
+    State.PAUSED: "Training with {method} is paused",
+    State.FINISHED: "Trained with {method}",
+    State.WAITING: "Waiting for an episode to train on",
+}
 _STATE_SIGNS = {
     State.TRAINING: ("▶", theme.GOOD),
     State.FINISHED: ("✓", theme.GOOD),
@@ -34,30 +41,31 @@ def trouble_line(status: Status) -> Notice | None:
 
 def draw_header(canvas: Canvas, title: str) -> None:
     name = canvas.text("P³O", (MARGIN, _HEADER_Y), theme.LARGE, theme.ACCENT, bold=True)
-    canvas.text(title, (name.right + 14, _HEADER_Y), theme.LARGE, width=370)
+    canvas.text(title, (name.right + 14, _HEADER_Y), theme.LARGE, width=310)
 
 
-def tab(index: int) -> FRect:
-    return FRect(WIDTH / 2 + (index - 1.5) * _TAB_WIDTH, _HEADER_Y - 15, _TAB_WIDTH, 30)
+def _tab(index: int, count: int) -> FRect:
+    return FRect(WIDTH / 2 + (index - count / 2) * _TAB_WIDTH, _HEADER_Y - 15, _TAB_WIDTH, 30)
 
 
-def draw_tabs(canvas: Canvas, names: Sequence[str], current: str) -> None:
-    canvas.box(tab(0).union(tab(len(names) - 1)), theme.PANEL, 15)
-    for index, name in enumerate(names):
-        chosen = name == current
-        if chosen:
-            canvas.box(tab(index), theme.TEXT, 15)
+def draw_tabs(
+    canvas: Canvas, names: Sequence[str], current: str, open_tab: Callable[[str], object]
+) -> None:
+    boxes = [_tab(index, len(names)) for index in range(len(names))]
+    canvas.box(boxes[0].union(boxes[-1]), theme.PANEL, 15)
+    for name, box in zip(names, boxes, strict=True):
+        if chosen := name == current:
+            canvas.box(box, theme.TEXT, 15)
         colour = theme.BACKGROUND if chosen else theme.MUTED
-        canvas.text(name, tab(index).center, colour=colour, bold=chosen, anchor="center")
+        canvas.text(name, box.center, colour=colour, bold=chosen, anchor="center")
+        canvas.buttons.append((box, partial(open_tab, name)))
 
 
 def draw_trainer_state(canvas: Canvas, status: Status) -> None:
     sign, colour = _STATE_SIGNS.get(status.state, ("○", theme.MUTED))
-    stage = status.stage if status.state in (State.TRAINING, State.PAUSED) else ""
-    words = " · ".join(filter(None, [f"Trainer {status.state}", stage, status.method]))
-    words = words.replace("Trainer training", "Training")
-    at = WIDTH - MARGIN, _HEADER_Y
-    taken = canvas.text(words, at, anchor="midright", width=410)
+    words = _STATE_WORDS.get(status.state, "Trainer {state}")
+    words = words.format(method=status.method, state=status.state)
+    taken = canvas.text(words, (WIDTH - MARGIN, _HEADER_Y), anchor="midright", width=350)
     canvas.text(sign, (taken.x - 8, _HEADER_Y), colour=colour, anchor="midright")
 
 

@@ -1,28 +1,25 @@
 """Draws the road from a car's pose, in the window or into a GIF."""
 
-import threading
 from collections import deque
 from collections.abc import Sequence
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from pygame import FRect
 
+from p3o_recorder.background import save_in_background
 from p3o_recorder.controls.keyboard import GIF
 from p3o_recorder.notices import Notices
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.app import KeyBinding
-from p3o_recorder.ui.canvas import Canvas
-from p3o_teleop.errors import P3OError
+from p3o_recorder.ui.canvas import Anchor, Canvas
 from p3o_teleop.gif import GIF_FPS, save_gif
 from p3o_teleop.protocol.messages import Decision, Preview
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import make_track
 from p3o_teleop.spec import FPS, Pixels, Pose
-from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.variants import Variant
 
 GIF_SECONDS = 8
@@ -52,6 +49,8 @@ def shots_of(preview: Preview) -> tuple[Shot, Shot]:
 
 
 class FrameBuffer:
+    """The last few seconds that were shown, for a GIF."""
+
     def __init__(self) -> None:
         self.rows: deque[tuple[Shot, ...]] = deque(maxlen=GIF_SECONDS * FPS)
 
@@ -76,37 +75,54 @@ def draw_shot(canvas: Canvas, box: FRect, variant: Variant, shot: Shot) -> None:
     canvas.image(shot.draw(scene_of(variant, canvas.to_pixels(box).size)), box)
 
 
-def draw_placeholder(canvas: Canvas, box: FRect, words: str) -> None:
-    canvas.box(box, theme.BACKGROUND, 0)
-    canvas.text(words, box.center, theme.SMALL, theme.MUTED, anchor="center", width=box.w - 8)
+def draw_decision(canvas: Canvas, box: FRect, frame: Pixels, decision: Decision) -> None:
+    """Draw the agent's input frames, above the probability of each of its actions."""
+    inside = widgets.panel(canvas, box, "What the agent sees and does")
+    images = {"camera": frame}
+    if decision.prompted is not None:
+        images["after the prompt"] = decision.prompted
+    chart = FRect(inside.x, inside.bottom - 116, inside.w, 116)
+    side = min((inside.w - 24) / 2, chart.y - inside.y - 24)
+    left = inside.centerx - (len(images) * (side + 24) - 24) / 2
+    for index, (name, image) in enumerate(images.items()):
+        place = FRect(left + index * (side + 24), inside.y, side, side)
+        canvas.image(image, place)
+        canvas.text(
+            name, (place.centerx, place.bottom + 11), theme.SMALL, theme.MUTED, anchor="center"
+        )
+        if index:
+            canvas.text("→", (place.x - 12, place.centery), colour=theme.MUTED, anchor="center")
+    choices = decision.probabilities
+    angles = sorted(
+        (each for each in choices if each.startswith("steer ")), key=lambda name: float(name[6:])
+    )
+    pedals = [each for each in choices if each not in angles]
+    if angles:
+        steering = FRect(chart.topleft, (chart.w - 136, chart.h - 18))
+        _draw_histogram(canvas, steering, [choices[each] for each in angles])
+        for words, x, anchor in (
+            ("left", steering.x, "midleft"),
+            ("steering", steering.centerx, "center"),
+            ("right", steering.right, "midright"),
+        ):
+            canvas.text(
+                words, (x, chart.bottom - 6), theme.SMALL, theme.MUTED, anchor=cast(Anchor, anchor)
+            )
+    if pedals:
+        place = FRect(chart.right - 120, chart.y, 120, chart.h - 18)
+        _draw_histogram(canvas, place, [choices[each] for each in pedals])
+        for index, name in enumerate(pedals):
+            at = place.x + (index + 0.5) * place.w / len(pedals), chart.bottom - 6
+            canvas.text(name, at, theme.SMALL, theme.MUTED, anchor="center")
 
 
-def draw_decision(canvas: Canvas, box: FRect, frame: Pixels | None, decision: Decision) -> None:
-    """The raw frame beside the prompted one, above the probability of each action."""
-    inside = widgets.panel(canvas, box, "What the agent sees")
-    side = (inside.w - 20) / 2
-    raw = FRect(inside.x, inside.y, side, side)
-    prompted = raw.move(side + 20, 0)
-    canvas.text("→", (inside.centerx, raw.centery), colour=theme.MUTED, anchor="center")
-    for place, image, name in ((raw, frame, "raw"), (prompted, decision.prompted, "prompted")):
-        if image is None:
-            draw_placeholder(canvas, place, "no image")
-        else:
-            canvas.image(image, place)
-        at = place.centerx, place.bottom + 11
-        canvas.text(name, at, theme.SMALL, theme.MUTED, anchor="center")
-    top = raw.bottom + 28
-    _draw_probabilities(canvas, FRect(inside.x, top, inside.w, inside.bottom - top), decision)
-
-
-def _draw_probabilities(canvas: Canvas, box: FRect, decision: Decision) -> None:
-    rows = list(decision.probabilities.items())[: int(box.h / 14)]
-    for row, (name, probability) in enumerate(rows):
-        y = box.y + (row + 0.5) * box.h / len(rows)
-        colour = theme.TEXT if probability > 0.5 else theme.MUTED
-        canvas.text(name, (box.x, y), theme.SMALL, colour, width=84)
-        widgets.bar(canvas, FRect(box.x + 88, y - 3, box.w - 128, 6), probability, theme.ACCENT)
-        canvas.text(f"{probability:.0%}", (box.right, y), theme.SMALL, colour, anchor="midright")
+def _draw_histogram(canvas: Canvas, box: FRect, probabilities: list[float]) -> None:
+    width = box.w / len(probabilities)
+    for index, probability in enumerate(probabilities):
+        column = FRect(box.x + index * width + 1, box.y + 6, width - 2, box.h - 6)
+        canvas.box(column, theme.BACKGROUND, 0)
+        height = max(probability * column.h, 1)
+        canvas.box(FRect(column.x, column.bottom - height, column.w, height), theme.ACCENT, 0)
 
 
 class GifRecorder:
@@ -121,14 +137,7 @@ class GifRecorder:
         return [KeyBinding(GIF, description, lambda: self._start(variant), hint)]
 
     def _start(self, variant: Variant) -> None:
-        path = DATA_HOME / "gifs" / f"{datetime.now():%Y-%m-%d-%H%M%S}.gif"
-        self._notices.tell(f"Saving {path}…")
-        threading.Thread(target=self._save, args=(path, variant, list(self.buffer.rows))).start()
-
-    def _save(self, path: Path, variant: Variant, rows: list[tuple[Shot, ...]]) -> None:
-        try:
-            save_shots(path, variant, rows)
-        except (OSError, P3OError) as error:
-            self._notices.warn(f"Could not save the GIF: {error}")
-        else:
-            self._notices.tell(f"Saved {path}")
+        rows = list(self.buffer.rows)
+        save_in_background(
+            self._notices, "gifs", ".gif", lambda path: save_shots(path, variant, rows)
+        )

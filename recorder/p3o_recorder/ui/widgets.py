@@ -40,6 +40,15 @@ def chip(canvas: Canvas, text: str, at: Point, colour: Colour = theme.TEXT) -> F
     return box
 
 
+def caption(
+    canvas: Canvas, text: str, centre: Point, colour: Colour, size: int = theme.SMALL
+) -> None:
+    """Draw text on a dark strip, so that it can be read over a picture."""
+    box = FRect(0, 0, canvas.measure(text, size, bold=True) + size, 1.7 * size)
+    canvas.box(box.move_to(center=centre), theme.BACKGROUND, 0)
+    canvas.text(text, centre, size, colour, bold=True, anchor="center")
+
+
 def key_hints(canvas: Canvas, hints: Iterable[tuple[str, str, str]], at: Point) -> None:
     """Draw a row of (key, its label, what it does). Clicking one presses the key."""
     x, y = at
@@ -99,6 +108,10 @@ class Minimap:
         for x, y in self.place(world).tolist():
             self._canvas.line([(x - 3, y - 3), (x + 3, y + 3)], colour, 2)
             self._canvas.line([(x - 3, y + 3), (x + 3, y - 3)], colour, 2)
+
+    def rings(self, world: ArrayLike, colour: Colour) -> None:
+        for x, y in self.place(np.reshape(world, (-1, 2))).tolist():
+            self._canvas.circle((x, y), 7, colour, outline=2.5)
 
     def position(self, pose: Pose) -> Point:
         """Return where a car is, or the edge of the box if the car has left it."""

@@ -1,7 +1,10 @@
-"""Opens the resizable window that every view draws into."""
+"""Opens the resizable window that every screen draws into."""
 
 import os
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import pygame
 
@@ -9,6 +12,7 @@ from p3o_recorder.ui import theme
 from p3o_recorder.ui.canvas import Canvas
 from p3o_teleop.errors import BadInputError, P3OError
 
+Result = TypeVar("Result")
 _UNSEEN_DRIVERS = ("dummy", "offscreen", "evdev")
 
 
@@ -43,9 +47,21 @@ class Window:
         desktop_width, desktop_height = pygame.display.get_desktop_sizes()[0]
         fit = min(desktop_width / theme.WIDTH, desktop_height / theme.HEIGHT)
         scale = max(min(fit, 1), 0.7 * fit)
-        pygame.display.set_caption(title)
-        pygame.display.set_mode((theme.WIDTH * scale, theme.HEIGHT * scale), pygame.RESIZABLE)
+        # After `display.set_mode`, every new surface would take the display's depth, and neither
+        # the canvas nor CarRacing can draw in 16 bits.
+        size = theme.WIDTH * scale, theme.HEIGHT * scale
+        self._window = pygame.Window(title, size, resizable=True)
+        self._surface = pygame.Surface((0, 0))
         self.announce("Starting…")
+
+    def wait_for(self, work: Callable[[], Result], message: str) -> Result:
+        """Do slow work on another thread, and show the message if it takes over a second."""
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(work)
+            wait([result], timeout=1)
+            while wait([result], timeout=0.1).not_done:
+                self.announce(message)
+            return result.result()
 
     def announce(self, text: str) -> None:
         """Show one line while the program is busy. Events stay in the queue."""
@@ -57,16 +73,22 @@ class Window:
         self.show()
 
     def canvas(self) -> Canvas:
-        """A canvas at the window's present size. Take a new one for each picture."""
-        surface = pygame.display.get_surface()
-        assert surface
-        return Canvas(surface)
+        """Return a canvas of the window's current size. Take a new one for each picture."""
+        shown = self._window.get_surface()
+        if shown.get_bitsize() == 32:
+            self._surface = shown
+        elif self._surface.get_size() != shown.get_size():
+            self._surface = pygame.Surface(shown.get_size(), depth=32)
+        return Canvas(self._surface)
 
     def show(self) -> None:
-        pygame.display.flip()
+        if (shown := self._window.get_surface()).get_bitsize() != 32:
+            shown.blit(self._surface)
+        self._window.flip()
 
     def __enter__(self) -> "Window":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._window.destroy()
         pygame.display.quit()

@@ -1,19 +1,17 @@
 """Label edits with undo, and the other replay operations. Nothing here draws."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from p3o_datasets import DamagedError, Labels, Range, Store
+from p3o_datasets import DamagedError, Episode, Labels, Range
 from p3o_datasets.formats.exporting import export_gif
 from p3o_datasets.store import suggestions
-from p3o_recorder.notices import Notices
-from p3o_recorder.screens.replay.episode_list import ORDERS, EpisodeList
+from p3o_recorder.background import StoreThread, save_in_background
+from p3o_recorder.screens.replay.episode_list import ORDERS, EpisodeList, frame_range
 from p3o_recorder.screens.replay.player import Player
 from p3o_teleop.errors import P3OError
 from p3o_teleop.variants import BUILT_IN, Variant
@@ -27,7 +25,7 @@ class Edit(NamedTuple):
 
 
 class History:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: StoreThread) -> None:
         self._store = store
         self._done: list[Edit] = []
         self._undone: list[Edit] = []
@@ -70,45 +68,34 @@ class History:
 
 
 class Editor:
-    """Labelling acts on the selected frames, or on the whole episode if none are selected."""
+    """Labelling acts on the selected frames, or on the whole episode if none are selected.
 
-    def __init__(self, store: Store, notices: Notices, variant: Variant | None = None) -> None:
-        self.store = store
-        self.episodes, self._history, self.notices = EpisodeList(store), History(store), notices
-        self.variant = variant
+    The methods may wait for the disk, so the window passes them to `run`.
+    """
+
+    def __init__(self, store: StoreThread) -> None:
+        self.store, self.run, self.notices = store, store.run, store.notices
+        self.episodes, self._history = EpisodeList(store), History(store)
+        self.variant: Variant | None = None
         """The variant to redraw in, or None for each episode's own."""
-        self._variants = list(dict.fromkeys([None, variant, *BUILT_IN.values()]))
+        self._variants = [None, *BUILT_IN.values()]
         self.show_pixels = False
         self.player: Player | None = None
         self.trouble = ""
         """Why the current episode cannot be opened."""
-        self._background = ThreadPoolExecutor(2)
-        self.saving_gif: Future[Path] | None = None
-        self._stamp = store.stamp()
-        self.open_current()
+        self._background = ThreadPoolExecutor(1)
+        store.on_change = self.relist
+        self.run(self.relist)
 
     def close(self) -> None:
+        self.store.close()
         self._background.shutdown()
 
-    def run(self, operation: Callable[..., object], *arguments: object) -> None:
-        """Run an operation. A failure, such as a full disk, is shown in the banner."""
-        try:
-            operation(*arguments)
-        except P3OError as error:
-            self.notices.warn(str(error))
-        except OSError as error:
-            self.notices.warn(f"Not saved: {error.strerror}")
-
-    def tick(self, seconds: float) -> None:
-        if self.player:
-            self.player.timeline.tick(seconds)
-        if self.saving_gif and self.saving_gif.done():
-            saved, self.saving_gif = self.saving_gif, None
-            self.notices.tell(f"Saved {saved.result()}")
-        if (stamp := self.store.stamp()) != self._stamp:
-            self._stamp = stamp
-            self.store.refresh()
-            self.relist()
+    def start_at(self, episode: Episode | None, variant: Variant | None) -> None:
+        """Open an episode, redrawn in a variant. Either may be left at its default."""
+        self.variant, self._variants = variant, list(dict.fromkeys([*self._variants, variant]))
+        self.episodes.in_bin = episode.labels.deleted if episode else not self.store.by_variant
+        self.relist(follow=episode.id if episode else None)
 
     def relist(self, follow: str | None = None) -> None:
         self.episodes.update(follow)
@@ -148,14 +135,12 @@ class Editor:
             return
         if old:
             old.analysis.cancel()
-        self.player, self.trouble = None, ""
-        if listed:
-            try:
-                self.player = Player(
-                    listed.copy(), old.timeline.speed if old else 1, self._background
-                )
-            except DamagedError as error:
-                self.trouble = str(error)
+        try:
+            speed = old.timeline.speed if old else 1
+            self.player = Player(listed.copy(), speed, self._background) if listed else None
+            self.trouble = ""
+        except DamagedError as error:
+            self.player, self.trouble = None, str(error)
 
     def tag(self, tag: str) -> None:
         span = self._open().timeline.selection
@@ -186,7 +171,7 @@ class Editor:
         )
 
     def toggle_deleted(self) -> None:
-        """This works on an episode that is too damaged to open, too."""
+        """Move the episode to the bin or back, even if it is too damaged to open."""
         deleted = not self.episodes.in_bin
         self._edit("moved to the bin" if deleted else "restored", partial(replace, deleted=deleted))
 
@@ -221,19 +206,14 @@ class Editor:
 
     def save_gif(self) -> None:
         player = self._open()
-        if self.saving_gif:
-            raise P3OError("The last GIF is still being saved")
         episode, variant = player.episode.copy(), self.variant if player.can_be_drawn else None
         start, stop = player.timeline.selection or episode.labels.trim or (0, episode.frames)
-        stem = f"{episode.short_id}-{start}-{stop}"
-        paths = (Path() / f"{stem}{f'-{copy}' * (copy > 1)}.gif" for copy in count(1))
-        path = next(each for each in paths if not each.exists()).resolve()
-
-        def save() -> Path:
-            export_gif(episode, path, (start, stop), variant)
-            return path
-
-        self.saving_gif = self._background.submit(save)
+        save_in_background(
+            self.notices,
+            "gifs",
+            ".gif",
+            lambda path: export_gif(episode, path, (start, stop), variant),
+        )
 
     def _open(self) -> Player:
         if self.player is None:
@@ -247,17 +227,14 @@ class Editor:
 
     def _target(self) -> str:
         span = self._open().timeline.selection
-        return f"frames {span[0]}:{span[1]}" if span else "the episode"
+        return f"frames {frame_range(*span)}" if span else "the episode"
 
     def _edit(self, what: str, change: Callable[[Labels], Labels]) -> None:
         episode = self.episodes.current or self._open().episode
-        was_current = self.store.stamp() == self._stamp
         changed = self._history.do(episode.id, what, change)
         self.notices.tell(f"Saved: {what}. U undoes it." if changed else "Nothing changed")
         if self.player:
             self.player.timeline.selection = None
-        if was_current:
-            self._stamp = self.store.stamp()  # Our own edit needs no refresh.
         self.relist()
 
     def _show(self, edit: Edit, verb: str) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 from pygame import FRect
 
-from p3o_datasets import DamagedError, Episode, Store
+from p3o_datasets import DamagedError, Episode, Labels
 from p3o_datasets.store.labels import BAD, GOOD, fold
-from p3o_datasets.store.schema import CHUNK_FRAMES
+from p3o_recorder.background import Loader, StoreThread
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.layout import BODY
@@ -21,32 +21,69 @@ ORDERS: dict[str, Callable[[Episode], Any]] = {
     "newest": lambda episode: -episode.info.started,
     "score": lambda episode: (episode.score is None, -(episode.score or 0)),
     "length": lambda episode: -episode.seconds,
-    "driver": lambda episode: fold(episode.driver_name or episode.driver),
+    "driver": lambda episode: fold(driver_of(episode)),
     "variant": lambda episode: fold(episode.variant.name),
     "labels": lambda episode: (not episode.labels.summary(), fold(episode.labels.summary())),
 }
 
 
+_ENDINGS = {
+    "lap": "full lap",
+    "kept": "part of a lap",
+    "left-field": "off the map",
+    "time-limit": "time limit",
+}
+
+
+def frame_range(start: int, stop: int) -> str:
+    """Format a span by its first and last frame. With a colon, it would look like a time."""
+    return f"{start}–{stop - 1}"
+
+
+def driver_of(episode: Episode) -> str:
+    """Say who taught in an episode. One that the agent began is a correction."""
+    if episode.driver == "agent" and not episode.info.origin:
+        return f"{episode.driver_name}'s correction" if episode.driver_name else "correction"
+    return episode.driver_name or episode.driver
+
+
+def _summary(labels: Labels) -> str:
+    ranges = [
+        f"{each.tag} in frames {frame_range(each.start, each.stop)}" for each in labels.ranges
+    ]
+    trim = [f"trimmed to frames {frame_range(*labels.trim)}"] if labels.trim else []
+    return ", ".join([*labels.tags, *ranges, *trim, *[f'"{labels.note}"'] * bool(labels.note)])
+
+
 def _words(episode: Episode) -> str:
     notes = [each.note for each in episode.labels.ranges]
-    facts = episode.short_id, episode.variant.name, episode.driver, episode.driver_name
-    return fold(" ".join([*facts, episode.ending, episode.labels.summary(), *notes]))
+    facts = episode.short_id, episode.variant.name, episode.driver, driver_of(episode)
+    return fold(
+        " ".join(
+            [
+                *facts,
+                episode.ending,
+                _ENDINGS.get(episode.ending, ""),
+                episode.labels.summary(),
+                *notes,
+            ]
+        )
+    )
 
 
 class EpisodeList:
     """Call `update` after changing `order`, `reverse`, `query` or `in_bin`, or the store."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: StoreThread) -> None:
         self._store = store
         self.order, self.reverse, self.query = "newest", False, ""
-        self.in_bin = not store
+        self.in_bin = False
         self.rows: list[Episode] = []
         self.cursor = self.top = 0
-        self.update()
 
     @property
     def current(self) -> Episode | None:
-        return self.rows[self.cursor] if self.rows else None
+        return next(iter(self.rows[self.cursor : self.cursor + 1]), None)
 
     def update(self, follow: str | None = None) -> None:
         """Stay on the current episode, or go to the one with this id, if it is still listed."""
@@ -54,7 +91,7 @@ class EpisodeList:
         terms = fold(self.query).split()
         rows = [
             each
-            for each in self._store.everything()
+            for each in self._store.episodes
             if each.labels.deleted == self.in_bin and all(term in _words(each) for term in terms)
         ]
         self.rows = sorted(rows, key=ORDERS[self.order], reverse=self.reverse)
@@ -77,8 +114,7 @@ _BUTTONS = {
 }
 ROWS = [FRect(LIST.x + 8, LIST.y + 68 + 61 * row, LIST.w - 20, 59) for row in range(VISIBLE_ROWS)]
 
-_THUMBNAILS_KEPT = 256
-_thumbnails: dict[str, Pixels | None] = {}
+_thumbnails = Loader[Pixels](256)
 
 
 def tag_colour(tag: str) -> Colour:
@@ -119,33 +155,26 @@ def _draw_button(canvas: Canvas, key: str, words: str, active: bool) -> None:
 
 def _draw_row(canvas: Canvas, box: FRect, episode: Episode) -> None:
     picture = FRect(box.x + 5, box.y + 5, 61, 49)
-    if (thumbnail := _thumbnail(episode)) is None:
+    try:
+        if (thumbnail := _thumbnails.get(episode.id, partial(_thumbnail, episode))) is not None:
+            canvas.image(thumbnail, picture)
+    except DamagedError:
         canvas.text("⚠", picture.center, theme.LARGE, theme.BAD, anchor="center")
-    else:
-        canvas.image(thumbnail, picture)
     left, right = picture.right + 10, box.right - 8
     score = "–" if episode.score is None else f"{episode.score:.0f}"
     canvas.text(score, (right, box.y + 14), bold=True, anchor="midright")
-    who = f"{episode.driver_name or episode.driver} · {episode.variant.name}"
+    who = f"{driver_of(episode)} · {episode.variant.name}"
     canvas.text(who, (left, box.y + 14), width=right - left - 56)
     when = time.strftime("%d %b %H:%M", time.localtime(episode.info.started))
     length = widgets.clock(episode.frames * episode.stride)
     canvas.text(length, (right, box.y + 31), theme.SMALL, theme.MUTED, anchor="midright")
-    facts = f"{when} · {episode.ending}"
+    facts = f"{when} · {_ENDINGS.get(episode.ending, episode.ending)}"
     canvas.text(facts, (left, box.y + 31), theme.SMALL, theme.MUTED, width=right - left - 46)
     labels = episode.labels
     colour = tag_colour(labels.tags[0]) if labels.tags else theme.ACCENT
-    canvas.text(labels.summary(), (left, box.y + 47), theme.SMALL, colour, width=right - left)
+    canvas.text(_summary(labels), (left, box.y + 47), theme.SMALL, colour, width=right - left)
 
 
-def _thumbnail(episode: Episode) -> Pixels | None:
-    """Return a frame from the middle, as all episodes start alike, or None if it is damaged."""
-    if episode.id not in _thumbnails:
-        if len(_thumbnails) == _THUMBNAILS_KEPT:
-            del _thumbnails[next(iter(_thumbnails))]
-        try:
-            middle = episode.chunk("observations", episode.frames // 2 // CHUNK_FRAMES)
-            _thumbnails[episode.id] = middle[0].copy()
-        except DamagedError:
-            _thumbnails[episode.id] = None
-    return _thumbnails[episode.id]
+def _thumbnail(episode: Episode) -> Pixels:
+    """Return a frame from the middle, since all episodes start alike."""
+    return episode.copy().observation(episode.frames // 2).copy()

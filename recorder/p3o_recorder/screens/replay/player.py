@@ -1,16 +1,20 @@
 """The open episode, with its playhead and its selected frames."""
 
 from concurrent.futures import Executor
+from functools import partial
 from typing import NamedTuple
 
 from p3o_datasets import Episode, Range
 from p3o_datasets.store.labels import Span
+from p3o_datasets.store.schema import CHUNK_FRAMES
 from p3o_datasets.store.suggestions import pending, suggest_labels
+from p3o_recorder.background import Loader
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import Track, make_track
-from p3o_teleop.spec import FPS, Pose
+from p3o_teleop.spec import FPS, Pixels, Pose
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+_chunks = Loader[Pixels](8)
 
 
 class Timeline:
@@ -88,7 +92,16 @@ class Player:
         self.actions, self.rewards = episode.actions, episode.rewards
         self.drivers, self.poses = episode.drivers, episode.poses
         self.timeline = Timeline(episode.frames, episode.stride, speed)
+        self._pixels: Pixels | None = None
         self.analysis = background.submit(self._analyse)
+
+    def pixels(self) -> Pixels | None:
+        """Return the stored frame or, while it loads, the last one. Raises DamagedError."""
+        episode, (chunk, row) = self.episode, divmod(self.timeline.frame, CHUNK_FRAMES)
+        frames = _chunks.get((episode.id, chunk), partial(episode.chunk, "observations", chunk))
+        if frames is not None:
+            self._pixels = frames[row]
+        return self._pixels
 
     @property
     def pose(self) -> Pose | None:

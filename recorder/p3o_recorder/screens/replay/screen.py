@@ -23,7 +23,7 @@ class ReplayScreen(Screen):
     drives = False
 
     def __init__(self, editor: Editor) -> None:
-        self.editor, self.title = editor, editor.store.path.resolve().name
+        self.editor = editor
         self._ticked = time.perf_counter()
         self._dragging = False
         self._anchor: int | None = None
@@ -43,10 +43,8 @@ class ReplayScreen(Screen):
             KeyBinding(
                 "B", "Mark it bad, so it is not trained on", partial(editor.tag, BAD), "bad"
             ),
-            KeyBinding("T", "Add your own tag", self._type_tag, "tag"),
-            KeyBinding("N", "Add a note", self._type_note, "note"),
             KeyBinding("X", "Remove the tags", editor.clear),
-            KeyBinding("K", "Trim to the selection, or untrim", editor.trim, "trim"),
+            KeyBinding("K", "Trim to the selection, or untrim", editor.trim),
             KeyBinding("J", "Select the next suggestion", editor.next_suggestion),
             KeyBinding("A", "Accept suggestions", editor.accept),
             KeyBinding("Backspace", "Move to the bin, or back", editor.toggle_deleted, "bin"),
@@ -62,14 +60,23 @@ class ReplayScreen(Screen):
             KeyBinding("PgDn", "", partial(editor.move, VISIBLE_ROWS)),
             KeyBinding("S", "Sort by the next column", editor.next_order),
             KeyBinding("Shift+S", "Reverse the order", editor.reverse_order),
-            KeyBinding("F", "Filter by name, variant or label", self._type_filter),
             KeyBinding("L", "Look in the bin", editor.toggle_bin),
         ]
-        return [each._replace(action=partial(editor.run, each.action)) for each in table]
+        return [
+            *(each._replace(action=partial(editor.run, each.action)) for each in table),
+            KeyBinding("T", "Add your own tag", self._type_tag, "tag"),
+            KeyBinding("N", "Add a note", self._type_note, "note"),
+            KeyBinding("F", "Filter by name, variant or label", self._type_filter),
+        ]
 
     def tick(self) -> None:
         before, self._ticked = self._ticked, time.perf_counter()
-        self.editor.run(self.editor.tick, self._ticked - before)
+        if player := self.editor.player:
+            player.timeline.tick(self._ticked - before)
+
+    def interrupt(self) -> None:
+        if player := self.editor.player:
+            player.timeline.playing = False
 
     def mouse(self, event: pygame.Event, point: Point) -> None:
         player, pressed = self.editor.player, event.type == pygame.MOUSEBUTTONDOWN
@@ -93,8 +100,6 @@ class ReplayScreen(Screen):
         editor, player = self.editor, self.editor.player
         if notice:
             return notice
-        if editor.saving_gif:
-            return Notice("Saving a GIF…")
         if editor.episodes.in_bin:
             return Notice("Episodes in the bin are not trained on. Backspace restores one.")
         if player and player.timeline.selection:
@@ -103,7 +108,7 @@ class ReplayScreen(Screen):
         if player and (found := player.suggestions):
             reasons = ", ".join(dict.fromkeys(each.note for each in found))
             return Notice(f"Automatic suggestions: {reasons}. A marks them all bad; J shows each.")
-        if damaged := len(editor.store.damaged):
+        if (store := editor.store.store) is not None and (damaged := len(store.damaged)):
             return Notice(f"Damaged and not listed: {damaged}. Run `p3o data verify`.", "warning")
         return Notice("Frames that are bad, trimmed or in the bin are not trained on.")
 
@@ -150,8 +155,8 @@ def _timeline_bindings(timeline: Timeline) -> list[KeyBinding]:
         KeyBinding("Shift+Right", "Forward one second", partial(timeline.skip, 1)),
         KeyBinding("Home", "First frame", partial(timeline.seek, 0)),
         KeyBinding("End", "Last frame", partial(timeline.seek, timeline.frames)),
-        KeyBinding("-", "Slower, down to 0.25×", partial(timeline.change_speed, -1), "slower"),
-        KeyBinding("+", "Faster, up to 8×", partial(timeline.change_speed, 1), "faster"),
+        KeyBinding("-", "Slower, down to 0.25×", partial(timeline.change_speed, -1)),
+        KeyBinding("+", "Faster, up to 8×", partial(timeline.change_speed, 1)),
         KeyBinding("I", "Start the selection here", timeline.mark_start),
         KeyBinding("O", "End the selection here", timeline.mark_stop),
     ]

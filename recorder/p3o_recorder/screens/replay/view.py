@@ -10,7 +10,7 @@ from pygame import FRect
 from p3o_datasets import DamagedError, spans
 from p3o_datasets.store.labels import Span
 from p3o_recorder.screens.replay.editor import Editor
-from p3o_recorder.screens.replay.episode_list import LIST, tag_colour
+from p3o_recorder.screens.replay.episode_list import LIST, frame_range, tag_colour
 from p3o_recorder.screens.replay.player import Player
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
@@ -79,9 +79,9 @@ def _draw_transport(canvas: Canvas, player: Player) -> None:
     now, end = (widgets.clock(each * episode.stride) for each in (timeline.frame, episode.frames))
     taken = canvas.text(now, (LANES.x, y), bold=True)
     taken = canvas.text(f"/ {end}", (taken.right + 6, y), colour=theme.MUTED)
-    widgets.chip(canvas, f"{timeline.speed:g}×", (taken.right + 14, y))
+    canvas.text(f"{timeline.speed:g}× speed", (taken.right + 14, y), theme.SMALL, theme.MUTED)
     if timeline.selection:
-        words, colour = "frames {}:{} selected".format(*timeline.selection), theme.ACCENT
+        words, colour = f"frames {frame_range(*timeline.selection)} selected", theme.ACCENT
     else:
         words, colour = "drag to scrub · right-drag, or I and O, to select", theme.MUTED
     canvas.text(words, (LANES.right, y), theme.SMALL, colour, anchor="midright")
@@ -161,7 +161,7 @@ def draw_episode(canvas: Canvas, editor: Editor, player: Player) -> None:
 def _draw_picture(canvas: Canvas, editor: Editor, player: Player) -> None:
     episode, frame, track, pose = player.episode, player.timeline.frame, player.track, player.pose
     try:
-        image, caption = episode.observation(frame), "stored pixels"
+        image, caption = player.pixels(), "stored pixels"
     except DamagedError as error:
         canvas.paragraph(str(error), widgets.panel(canvas, SCENE, "No picture"), colour=theme.BAD)
         return
@@ -169,12 +169,15 @@ def _draw_picture(canvas: Canvas, editor: Editor, player: Player) -> None:
         scene = scene_of(editor.variant or episode.variant, canvas.to_pixels(SCENE).size)
         image = scene.draw(track, pose, frame, episode.look_seed)
         caption = f"redrawn in {editor.variant.name[:30]}" if editor.variant else ""
-    canvas.image(image, SCENE)
+    elif editor.variant and not player.can_be_drawn:
+        caption = "stored pixels: this episode cannot be redrawn"
+    if image is not None:
+        canvas.image(image, SCENE)
     if caption:
-        widgets.chip(canvas, caption, (SCENE.x + 8, SCENE.y + 19))
+        widgets.caption(canvas, caption, (SCENE.centerx, SCENE.y + 19), theme.TEXT)
     if not episode.labels.kept(episode.frames)[frame]:
         canvas.box(SCENE, theme.BAD, 0, outline=3)
-        widgets.chip(canvas, "left out of training", (SCENE.right - 154, SCENE.y + 19), theme.BAD)
+        widgets.caption(canvas, "not trained on", (SCENE.centerx, SCENE.y + 43), theme.BAD)
 
 
 def _draw_track(canvas: Canvas, player: Player) -> None:
@@ -220,13 +223,24 @@ def _label_rows(player: Player) -> list[tuple[int, str, str, Colour]]:
     if labels.note:
         rows.append((-1, "note", labels.note, theme.TEXT))
     if labels.trim:
-        rows.append((-1, "{}:{}".format(*labels.trim), "kept, and the rest trimmed", theme.TEXT))
+        rows.append(
+            (-1, f"frames {frame_range(*labels.trim)}", "kept, and the rest trimmed", theme.TEXT)
+        )
     for each in labels.ranges:
         words = ": ".join(filter(None, [each.tag, each.note])) + " (automatic)" * each.automatic
-        rows.append((each.start, f"{each.start}:{each.stop}", words, tag_colour(each.tag)))
+        rows.append(
+            (
+                each.start,
+                f"frames {frame_range(each.start, each.stop)}",
+                words,
+                tag_colour(each.tag),
+            )
+        )
     for each in player.suggestions:
         words = f"{each.note}? (automatic suggestion)"
-        rows.append((each.start, f"{each.start}:{each.stop}", words, theme.WARNING))
+        rows.append(
+            (each.start, f"frames {frame_range(each.start, each.stop)}", words, theme.WARNING)
+        )
     return sorted(rows, key=lambda row: row[0])
 
 
@@ -234,7 +248,9 @@ def _draw_labels(canvas: Canvas, player: Player) -> None:
     episode, rows = player.episode, _label_rows(player)
     used = np.count_nonzero(episode.labels.kept(episode.frames) & (player.drivers != "agent"))
     title = f"Labels ({len(rows)})" if len(rows) > _LABEL_ROWS else "Labels"
-    inside = widgets.panel(canvas, LABELS, title, f"{used:,} of {episode.frames:,} frames train")
+    inside = widgets.panel(
+        canvas, LABELS, title, f"{used:,} of {episode.frames:,} frames are trained on"
+    )
     if not rows:
         canvas.paragraph("None yet. G marks good, B bad, T adds a tag and N a note.", inside, 12)
     # A long list follows the playhead.
@@ -244,5 +260,5 @@ def _draw_labels(canvas: Canvas, player: Player) -> None:
     top = max(min(reached - _LABEL_ROWS + 2, len(rows) - _LABEL_ROWS), 0)
     for row, (_, frames, words, colour) in enumerate(rows[top : top + _LABEL_ROWS]):
         y = inside.y + 8 + 18 * row
-        canvas.text(frames, (inside.x, y), theme.SMALL, theme.MUTED, width=92)
-        canvas.text(words, (inside.x + 96, y), theme.SMALL, colour, width=inside.w - 96)
+        canvas.text(frames, (inside.x, y), theme.SMALL, theme.MUTED, width=118)
+        canvas.text(words, (inside.x + 122, y), theme.SMALL, colour, width=inside.w - 122)

@@ -1,0 +1,74 @@
+"""What the window says about each training method."""
+
+from typing import NamedTuple
+
+
+class MethodInfo(NamedTuple):
+    description: str
+    learns_from_driving: bool
+    """Whether the method imitates the driver, so that episodes and corrections change it."""
+    uses_source: bool
+    """Whether it starts from the source policy, so that comparing the two makes sense."""
+
+
+_METHODS = {
+    "p3o-repaint": MethodInfo(
+        "Learns from your driving to make frames look like those that the pretrained policy "
+        "knows, then practises.",
+        True,
+        True,
+    ),
+    "p3o": MethodInfo(
+        "The P3O paper's method. Trains an input network for the pretrained policy by "
+        "imitation, then by PPO.",
+        True,
+        True,
+    ),
+    "bc": MethodInfo(
+        "Behaviour cloning. Copies your driving from scratch, with no pretrained policy and no "
+        "reward.",
+        True,
+        False,
+    ),
+    "ppo-ft": MethodInfo(
+        "Fine-tunes the pretrained policy by PPO, from reward alone. It ignores your driving.",
+        False,
+        True,
+    ),
+    "ppo": MethodInfo(
+        "Learns from scratch by PPO, from reward alone. It ignores your driving, and is slow.",
+        False,
+        False,
+    ),
+    "lusr": MethodInfo(
+        "Learns features that are the same in many variants, and drives from those. It ignores "
+        "your driving.",
+        False,
+        False,
+    ),
+    "wappo": MethodInfo(
+        "Matches the features of your frames to those of the source variant. It ignores your "
+        "actions.",
+        False,
+        True,
+    ),
+    "zero-shot": MethodInfo("The pretrained policy as it is, with no training.", False, True),
+    "random": MethodInfo("An untrained policy, for comparison.", False, False),
+    "p3o-repaint-step1": MethodInfo(
+        "Only the first step of p3o-repaint, which learns from your driving.", True, True
+    ),
+    "p3o-repaint-step2": MethodInfo(
+        "Only the second step of p3o-repaint, which practises. It ignores your driving.",
+        False,
+        True,
+    ),
+    "p3o-step1": MethodInfo("Only the first step of p3o, which imitates your driving.", True, True),
+    "p3o-step2": MethodInfo(
+        "Only the second step of p3o, which is PPO. It ignores your driving.", False, True
+    ),
+}
+
+
+def method_info(name: str) -> MethodInfo:
+    """Describe a method. Nothing is claimed for one that only a remote trainer knows."""
+    return _METHODS.get(name, MethodInfo("", learns_from_driving=False, uses_source=False))
