@@ -30,7 +30,7 @@ from p3o_datasets import (
     open_store,
 )
 from p3o_datasets.formats.exporting import export
-from p3o_datasets.formats.importing import Facts, import_laps
+from p3o_datasets.formats.importing import Options, import_episodes
 from p3o_datasets.store import schema
 from p3o_datasets.store.verification import verify
 from p3o_teleop.envs.box2d import VariantCarRacing
@@ -168,8 +168,8 @@ def fuzz_targets(store, scratch):
         read_everything(scratch / "dead")
 
     def importer(name):
-        facts = Facts(BUILT_IN["env1"])
-        return lambda: import_laps([scratch / name], scratch / "imported", facts, lambda _: None)
+        options = Options(BUILT_IN["env1"])
+        return lambda: import_episodes([scratch / name], scratch / "imported", options)
 
     documents = sorted([*path.glob("labels/*"), *path.glob("episodes/*/zarr.json")])
     chunks = sorted(path.glob("episodes/*/*/c.*"))

@@ -1,8 +1,13 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import zarr
+from PIL import Image, ImageSequence
 
-from p3o_datasets import open_store
+from p3o_datasets import Range, Setup, make_episode, open_store
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.variants import load_variant
 from tests.datasets.laps import assert_same_arrays, fingerprint, made_up, made_up_arrays, record
@@ -72,14 +77,14 @@ def test_blank_frames_are_left_out_and_start_a_lap(tmp_path):
 @pytest.mark.parametrize(
     ("name", "spoil", "cause"),
     [
-        ("observation_3.npy", lambda path: np.save(path, np.zeros((84, 84))), "shape (84, 84)"),
+        ("observation_3.npy", lambda path: np.save(path, np.zeros((84, 8))), "shape (84, 8)"),
         ("observation_3.npy", lambda path: path.write_bytes(path.read_bytes()[:500]), "truncated"),
         ("observation_3.npy", lambda path: np.save(path, np.full((96, 96, 3), -0.3)), "levels"),
         ("action_3.npy", lambda path: path.write_bytes(b""), "truncated"),
         ("action_3.npy", lambda path: path.unlink(), "unpaired"),
         ("action_03.npy", lambda path: np.save(path, np.zeros(3)), "same number"),
         ("action_3.npy", lambda path: np.save(path, [0, np.nan, 0]), "NaN"),
-        ("action_3.npy", lambda path: np.save(path, np.array([{}, 0, 0])), "pickled"),
+        ("action_3.npy", lambda path: np.save(path, np.array([{}, 0, 0])), "type object"),
     ],
 )
 def test_a_bad_file_is_refused_by_name_with_the_store_unchanged(
@@ -114,7 +119,8 @@ def test_a_flat_npz_is_split_where_it_says(tmp_path, marks):
     [
         ({"actions": np.zeros((3, 3))}, "11 observations for 3 actions"),
         ({"actions": np.zeros(10)}, "shape (10,)"),
-        ({"actions": np.array([None] * 10)}, "pickled"),
+        ({"actions": np.array([None] * 10)}, "type object"),
+        ({"actions": np.array([print] * 10)}, "builtins.print"),
         ({"rewards": np.zeros(4)}, "4 rewards"),
         ({"episode_ends": [99]}, "outside"),
     ],
@@ -177,9 +183,10 @@ def test_a_dataset_that_minari_made_imports_with_its_seed(minari, tmp_path):
     assert "cannot read" in refusal("import", tmp_path / "data", "--store", tmp_path / "s")
 
 
-@pytest.mark.parametrize("format", ["npz", "minari"])
+@pytest.mark.parametrize("format", ["npz", "minari", "diffusion-policy"])
 def test_an_export_comes_back_as_the_same_episodes(recorded, tmp_path, format):
-    pytest.importorskip(format.replace("npz", "numpy"))
+    if format == "minari":
+        pytest.importorskip("minari")
     arrays = made_up_arrays(5)
     imported(save_course(tmp_path / "in", arrays["observations"], arrays["actions"]), recorded.path)
     recorded.edit_labels(recorded[0].id, lambda labels: labels.with_tag("好"))
@@ -192,11 +199,78 @@ def test_an_export_comes_back_as_the_same_episodes(recorded, tmp_path, format):
         assert_same_arrays(back, original)
 
 
-def test_an_export_that_was_edited_is_another_episode(recorded, tmp_path):
+@pytest.mark.parametrize("first", [0, 5], ids=["same length", "shortened"])
+def test_an_edited_export_is_another_episode_with_the_same_labels(recorded, tmp_path, first):
+    bad = Range(10, 20, "bad")
+    recorded.edit_labels(recorded[1].id, lambda labels: labels.with_tag("wet").with_range(bad))
     arrays = dict(np.load(export(recorded, "npz", tmp_path / "a.npz", "--episodes", "last")))
     arrays["episode_0/actions"][0] = 1
+    arrays = {key: array[first:] if array.ndim else array for key, array in arrays.items()}
     np.savez(tmp_path / "b.npz", **arrays)
-    assert [each.ending for each in imported(tmp_path / "b.npz", recorded.path)][2:] == ["imported"]
+    (added,) = data_json("import", tmp_path / "b.npz", "--store", recorded.path)["added"]
+    edited, original = recorded[added], recorded[1]
+    assert (edited.labels.tags, edited.driver_name) == (("wet",), "Ravi")
+    assert edited.labels.ranges == (Range(10 - first, 20 - first, "bad"),)
+    assert (edited.variant, edited.seed) == (original.variant, None if first else original.seed)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [["--variant", "env1"], ["--stride", 2], ["--frame-after-action"], ["--actions", "gymnasium"]],
+)
+def test_an_import_option_that_would_do_nothing_is_refused(recorded, tmp_path, option):
+    out = export(recorded, "npz", tmp_path / "a.npz", "--episodes", "last")
+    assert f"{option[0]} does not apply" in refusal(
+        "import", out, "--store", tmp_path / "s", *option
+    )
+
+
+def test_an_export_refuses_a_tag_that_no_episode_has(recorded, tmp_path):
+    options = "--format", "npz", "--out", tmp_path / "a.npz", "--only", "Ravi", "Zoey"
+    assert '"Zoey"' in refusal("export", recorded.path, *options)
+
+
+def test_a_minari_export_has_its_namespace_and_whole_infos(minari, recorded, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    export(recorded, "minari", tmp_path / "minari" / "lab" / "laps-v0", "--episodes", "last")
+    assert list(minari.list_local_datasets()) == ["lab/laps-v0"]
+    assert minari.namespace.list_local_namespaces() == ["lab"]
+    infos = minari.load_dataset("lab/laps-v0")[0].infos
+    assert {key: len(rows) for key, rows in infos.items()} == dict.fromkeys(
+        ["usable", "times", "drivers", "poses"], 31
+    )
+
+
+def test_a_zarr_codec_that_unpickles_is_refused(recorded, tmp_path):
+    out = export(recorded, "diffusion-policy", tmp_path / "a.zarr", "--episodes", "last")
+    about = out / "data" / "action" / ".zarray"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"filters": [{"id": "pickle"}]}))
+    assert 'codec "pickle"' in refusal("import", out, "--store", tmp_path / "s")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot limit the size of files")
+@pytest.mark.parametrize("format", ["minari", "diffusion-policy"])
+def test_an_export_that_runs_out_of_space_leaves_nothing(minari, recorded, tmp_path, format):
+    limited = (
+        "import resource; from p3o_teleop.cli import main; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); main()"
+    )
+    before = set(tmp_path.rglob("*"))
+    command = "data", "export", recorded.path, "--format", format, "--out", tmp_path / "out"
+    done = subprocess.run(
+        [sys.executable, "-Bc", limited, *command], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (1, "p3o: File too large\n")
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("stride", [1, 7])
+def test_a_gif_lasts_as_long_as_its_episode(store, tmp_path, stride):
+    setup = Setup(variant=load_variant("env1"), stride=stride)
+    store.add(make_episode(setup, "imported", **made_up_arrays(4)))
+    data_json("gif", store.path, "last", "--out", tmp_path / "a.gif")
+    with Image.open(tmp_path / "a.gif") as gif:
+        assert sum(each.info["duration"] for each in ImageSequence.Iterator(gif)) == 80 * stride
 
 
 @pytest.mark.parametrize("format", ["npz", "minari", "diffusion-policy", "zip"])

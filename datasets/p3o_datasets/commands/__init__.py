@@ -14,7 +14,7 @@ COMMANDS = {
     "empty-bin": editing.empty_bin,
     "rename": editing.rename,
     "merge": editing.merge,
-    "import": exchange.import_laps,
+    "import": exchange.import_episodes,
     "export": exchange.export,
     "gif": exchange.gif,
 }

@@ -1,87 +1,113 @@
-"""Commands that move episodes between stores and tools."""
+"""The commands that import and export episodes."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Annotated
 
 from msgspec.structs import asdict
+from tyro.conf import DisallowNone, arg
 
 from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
 from p3o_datasets.commands.selection import find_episode, find_episodes, intact, parse_span
 from p3o_datasets.formats import exporting, importing
+from p3o_datasets.formats.actions import parse_action_map
 from p3o_datasets.store import simulation
 from p3o_datasets.store.episode import SHORT_ID, Episode
-from p3o_datasets.store.schema import DriverKind
-from p3o_datasets.store.store import create_store, open_store
-from p3o_teleop.errors import BadInputError, P3OError
+from p3o_datasets.store.schema import NAME_LIMIT, DriverKind
+from p3o_datasets.store.store import open_store
+from p3o_teleop.envs.target import load_target
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count, one_line
-from p3o_teleop.variants import load_variant
+from p3o_teleop.variants import Variant
 
-NOTES_SHOWN = 20
-
-
-def _report(document: dict[str, object], line: str, notes: list[str], json: bool) -> None:
-    notes = list(dict.fromkeys(notes))
-    for note in notes[:NOTES_SHOWN]:
-        console.say(one_line(f"note: {note}"))
-    if len(notes) > NOTES_SHOWN:
-        console.say(f"and {len(notes) - NOTES_SHOWN} more notes, which --json lists")
-    console.report(document | {"notes": notes}, line, json=json)
+LINES_SHOWN = 20
 
 
-def _report_merged(merged: importing.Merged, store: Path, notes: list[str], json: bool) -> None:
-    line = f"{count(len(merged.added))} added to {store}, {len(merged.present)} there already"
-    replaced = [
-        f"episode {key[:SHORT_ID]} took newer labels in place of: {old.summary()}"
-        for key, old in merged.replaced_labels.items()
-    ]
-    _report(asdict(merged), line, [*notes, *replaced, *merged.damaged.values()], json)
-    if merged.damaged:
-        raise P3OError(f"{count(len(merged.damaged), 'damaged episode')} could not be copied")
+def _shorten(lines: Iterable[str]) -> list[str]:
+    shown = [one_line(line) for line in dict.fromkeys(lines)]
+    rest = len(shown) - LINES_SHOWN
+    return shown[:LINES_SHOWN] + [f"and {rest:,} more, which --json lists"] * (rest > 0)
 
 
-def merge(store: StorePath, sources: tuple[Path, ...], /, json: bool = False) -> None:
-    """Copy other stores' episodes into a store. Of an episode's labels, the newer stand.
-
-    Args:
-        store: The store to add to. It is made if it is missing.
-        sources: Stores, as folders or zips. They are not changed.
-        json: Write one JSON document.
-    """
-    if not sources:
-        raise BadInputError(f"name the stores to copy from, as in `p3o data merge {store} a.zip`")
-    opened = [open_store(source) for source in sources]
-    _report_merged(importing.merge(create_store(store), opened), store, [], json)
+def _report(document: dict[str, object], text: str, notes: list[str], json: bool) -> None:
+    for line in _shorten(f"note: {note}" for note in notes):
+        console.say(line)
+    console.report(document | {"notes": list(dict.fromkeys(notes))}, text, json=json)
 
 
-def import_laps(
+def _variant(typed: str | None) -> Variant | None:
+    return None if typed is None else load_target(typed).variant
+
+
+def import_episodes(
     paths: tuple[Path, ...],
     /,
     store: StorePath,
     variant: Text = None,
-    driver: DriverKind = "unknown",
-    name: str = "",
-    stride: int | None = None,
+    driver: DisallowNone[DriverKind | None] = None,
+    name: Text = None,
+    stride: DisallowNone[int | None] = None,
+    actions: Annotated[tuple[str, ...], arg(metavar="gymnasium | N=STEER,GAS,BRAKE ...")] = (),
+    frame_after_action: bool = False,
+    dry_run: bool = False,
     json: bool = False,
 ) -> None:
-    """Import Minari datasets, npz files, and folders of observation_N.npy and action_N.npy.
+    """Import npz, npy, pickle and HDF5 files, images with a CSV, and Minari or Zarr datasets.
 
     Args:
-        paths: Files or folders. Folders are searched all the way down.
+        paths: Files or folders. Folders are searched with all their subfolders.
         store: The store to add to. It is made if it is missing.
-        variant: What the frames look like: env1 for stock CarRacing. p3o's own exports know theirs.
-        driver: Who drove. Frames that an agent drove are not imitated.
-        name: The driver's name.
-        stride: 10 if only every tenth frame was kept. Default: as the files are numbered.
+        variant: The variant that the frames show: env1 for stock CarRacing. p3o's own exports
+            keep theirs.
+        driver: Who drove. Frames that an agent drove are not imitated. Importing again with
+            another value corrects it.
+        name: The driver's name. Importing again with another name corrects it.
+        stride: 10 if only every tenth frame was kept. Default: what the files show.
+        actions: What discrete actions mean: "gymnasium" for CarRacing-v3's five, or a mapping
+            such as 0=0,0,0 1=-1,0,0.
+        frame_after_action: Each row holds the frame that its action produced, not the frame that
+            the driver saw.
+        dry_run: Read and check everything, and report it, without changing the store.
         json: Write one JSON document.
     """
     if not paths:
         raise BadInputError("name a file or folder to import")
-    if stride is not None and stride < 1:
-        raise BadInputError(f"--stride {stride} is too small; give 1 if every frame was kept")
-    facts = importing.Facts(load_variant(variant) if variant else None, driver, name, stride)
-    notes: list[str] = []
-    _report_merged(importing.import_laps(paths, store, facts, notes.append), store, notes, json)
+    if stride is not None and not 1 <= stride <= 1000:
+        raise BadInputError(f"--stride {stride} is not from 1 to 1000; 1 means every frame")
+    if name is not None and len(name) > NAME_LIMIT:
+        raise BadInputError(f"--name is longer than {NAME_LIMIT} characters; shorten it")
+    mapping = parse_action_map(actions) if actions else None
+    options = importing.Options(
+        _variant(variant), driver, name, stride, mapping, frame_after_action
+    )
+    report = importing.import_episodes(paths, store, options, dry_run=dry_run)
+    would = "would be " * dry_run
+    summary = f"{count(len(report.added))} {would}added to {store}, "
+    summary += f"{len(report.updated)} {would}updated, " * bool(report.updated)
+    summary += f"{len(report.present)} there already"
+    lines = [*_shorten(_read_lines(report)), *_shorten(_skipped_lines(report)), summary]
+    _report(asdict(report) | {"dry_run": dry_run}, "\n".join(lines), report.notes, json)
+
+
+def _read_lines(report: importing.ImportReport) -> Iterator[str]:
+    for each in report.read:
+        amount = f"{count(len(each.episode_frames))}, {count(sum(each.episode_frames), 'frame')}"
+        keys = each.ignored_keys[:LINES_SHOWN] + ["..."] * (len(each.ignored_keys) > LINES_SHOWN)
+        ignored = f"; ignored keys: {', '.join(keys)}" * bool(keys)
+        yield f"read {each.path} ({each.format}): {amount}{ignored}"
+
+
+def _skipped_lines(report: importing.ImportReport) -> Iterator[str]:
+    """Yield one line for the files in a folder that were skipped for the same reason."""
+    groups: dict[tuple[Path, str], list[str]] = defaultdict(list)
+    for path, reason in report.skipped.items():
+        groups[Path(path).parent, reason].append(path)
+    for (_, reason), (first, *others) in groups.items():
+        names = ", ".join(Path(each).name for each in others) if len(others) < 4 else ""
+        more = f" and {names or count(len(others), 'more file')}" * bool(others)
+        yield f"skipped {first}{more}: {'it ' * (not reason.startswith(('it', 'line')))}{reason}"
 
 
 def export(
@@ -102,17 +128,22 @@ def export(
         format: "zip" is the store itself as one file, with its bin.
         out: The file or folder to make.
         episodes: Ids, their starts, or "last". Default: every episode.
-        only: Just the episodes with one of these tags or drivers' names.
-        usable: Just the frames that training would use, each run of them as an episode.
+        only: Export only the episodes with one of these tags or drivers' names.
+        usable: Export only the frames that training would use. Each run of them is an episode.
         variant: Redraw the episodes in this variant.
         json: Write one JSON document.
     """
-    opened, other = open_store(store), load_variant(variant) if variant else None
+    opened, other = open_store(store), _variant(variant)
     notes = [f"left out: {cause}" for cause in opened.damaged.values()]
     named = find_episodes(opened, episodes) or (opened.everything() if format == "zip" else opened)
+    for word in only:
+        if not any(each.picked([word]).any() for each in named):
+            raise BadInputError(f'no such episodes have the tag or driver "{word}"; check --only')
     with console.progress_bar() as bar:
         picked = bar.track([e for e in named if e.picked(only).any()], description="checking")
         chosen = [e for e in intact(picked, notes.append) if not usable or e.usable(only).any()]
+    if episodes and (unmet := {each.id for each in named} - {each.id for each in chosen}):
+        notes += [f"left out: episode {each[:SHORT_ID]} has no such frames" for each in unmet]
     if not chosen:
         cause = notes[0] if notes else f"see `p3o data list {store}`"
         raise BadInputError(f"{store} has no such episodes to export; {cause}")
@@ -153,6 +184,6 @@ def gif(
         json: Write one JSON document.
     """
     found = find_episode(open_store(store), episode)
-    span, other = parse_span(frames, found.frames), load_variant(variant) if variant else None
+    span, other = parse_span(frames, found.frames), _variant(variant)
     exporting.export_gif(found, out, span, other)
     console.report({"out": out}, f"saved {out}", json=json)

@@ -1,41 +1,65 @@
-"""Writes episodes as other tools' datasets, or as a GIF."""
+"""Writes episodes as other tools' datasets, as a zipped store, or as a GIF."""
 
-import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
-from p3o_datasets.formats.common import Note
+from p3o_datasets.formats import diffusion_policy, minari
+from p3o_datasets.formats.description import description_text
+from p3o_datasets.formats.table import Note
+from p3o_datasets.store import codec, folder
 from p3o_datasets.store.episode import Episode
 from p3o_datasets.store.labels import Span
 from p3o_datasets.store.simulation import redraw
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.gif import GIF_FPS, save_gif
 from p3o_teleop.spec import FPS, Pixels, Pose
-from p3o_teleop.utils.files import rename, require_unused
+from p3o_teleop.utils.files import atomic_output
 from p3o_teleop.variants import Variant
 
 Format = Literal["minari", "diffusion-policy", "npz", "zip"]
 
 
 def export(episodes: Iterable[Episode], format: Format, out: Path, note: Note) -> None:
-    """Write the episodes beside `out`, and move them there only once they are complete."""
-    require_unused(out)
-    out = out.resolve()
-    module = import_module(f"p3o_datasets.formats.{format.replace('-', '_')}")
-    nearest = next(parent for parent in out.parents if parent.exists())
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as scratch:
-        draft = Path(scratch) / out.name
-        module.write(episodes, draft, note)
-        require_unused(out)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        if out.is_dir():
-            out.rmdir()
-        rename(draft, out)
+    """Write the episodes to `out`, which appears only when it is complete."""
+    if format == "minari":
+        minari.write(episodes, out, note)
+    elif format == "diffusion-policy":
+        diffusion_policy.write(episodes, out, note)
+    else:
+        with atomic_output(out) as draft:
+            (_write_npz if format == "npz" else _write_zip)(episodes, draft)
+
+
+def _write_npz(episodes: Iterable[Episode], path: Path) -> None:
+    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+        for index, episode in enumerate(episodes):
+            arrays = episode.arrays()
+            arrays["p3o"] = np.array(description_text(episode, arrays))
+            arrays["usable"] = episode.usable()
+            if episode.seed is not None:
+                arrays["seed"] = np.array(episode.seed)
+            for name, array in arrays.items():
+                with archive.open(f"episode_{index}/{name}.npy", "w", force_zip64=True) as file:
+                    np.lib.format.write_array(file, array, allow_pickle=False)
+
+
+def _write_zip(episodes: Iterable[Episode], path: Path) -> None:
+    with zipfile.ZipFile(path, "x") as archive:
+        for key in folder.MARKERS:
+            archive.writestr(key, folder.MARKER)
+        for episode in episodes:
+            episode.check()
+            place = f"{folder.EPISODES}/{episode.id}"
+            archive.writestr(folder.labels_key(episode.id), codec.seal(episode.labels))
+            for key, data in folder.metadata_files(episode.info).items():
+                archive.writestr(f"{place}/{key}", data)
+            for key in episode.info.chunk_keys():
+                archive.writestr(f"{place}/{key}", episode.read(key))
 
 
 GIF_SIZE = 400, 320
