@@ -89,6 +89,13 @@ def test_step_1_alone_learns_a_variant_with_no_fixed_colours(tmp_path, name):
 def test_ppo_learns_to_drive_from_nothing(tmp_path):
     run = Run.open(pretrain(tmp_path / "run", settings={"updates": 30}))
     assert run.metrics()[0].score < 0 < 200 < run.metrics()[-1].score
+    first, last = run.metrics()[1], run.metrics()[-1]
+    policy_loss, value_loss, entropy = map(last.stats.get, ("policy_loss", "value_loss", "entropy"))
+    assert last.loss == pytest.approx(policy_loss + 0.5 * value_loss - 0.005 * entropy, abs=1e-5)
+    assert entropy < first.stats["entropy"] <= np.log(7 * 3)
+    assert 0 < first.stats["approx_kl"] < 0.1
+    assert 0 < max(metric.stats["clip_fraction"] for metric in run.metrics()[1:]) < 0.5
+    assert first.stats["explained_variance"] < last.stats["explained_variance"] < 1
 
 
 def test_the_papers_input_and_actions_make_a_source(store, tmp_path):

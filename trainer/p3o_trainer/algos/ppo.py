@@ -11,6 +11,8 @@ from torch import Tensor
 from p3o_trainer.algos.stage import Count, Environment, Learner, Materials, Positive, Stage
 from p3o_trainer.nets.agent import Agent, Percepts
 
+_STATS = "policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"
+
 
 class PPO(Stage, frozen=True, kw_only=True):
     trains: str
@@ -65,6 +67,7 @@ class PPOLearner(Learner):
         self.stage, self.agent = stage, materials.agent
         make_env = materials.source if stage.in_source else materials.target
         self.env = make_env(stage.num_envs, stage.render_noise)
+        self._minibatch_stats: list[Tensor] = []
         self.optimise(self.agent.get_submodule(stage.trains).parameters(), stage.rate)
 
     def update(self, progress: float) -> float:
@@ -75,16 +78,26 @@ class PPOLearner(Learner):
             for rows in order.tensor_split(max(len(order) // stage.minibatch_size, 1)):
                 loss = self.loss(batch.take(rows))
                 losses.append(self.descend(loss, progress, stage.max_grad_norm))
+        means = torch.stack(self._minibatch_stats).mean(0).tolist()
+        self._minibatch_stats.clear()
+        self.stats = dict(zip(_STATS, means, strict=True))
+        self.stats["explained_variance"] = (1 - batch.advantages.var() / batch.returns.var()).item()
         return sum(losses) / len(losses)
 
     def loss(self, batch: Batch) -> Tensor:
         outputs, values = self.agent.forward(batch.percepts)
         distribution = self.agent.action_set.distribution(outputs)
-        ratio = (distribution.log_prob(batch.choices) - batch.log_probs).exp()
+        log_ratio = distribution.log_prob(batch.choices) - batch.log_probs
+        ratio = log_ratio.exp()
         advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
         policy_loss = clipped_policy_loss(ratio, advantages, self.stage.clip_range)
         value_loss = (values - batch.returns).square().mean()
         entropy = distribution.entropy().mean()
+        with torch.no_grad():
+            approx_kl = (ratio - 1 - log_ratio).mean()
+            clip_fraction = ((ratio - 1).abs() > self.stage.clip_range).float().mean()
+            stats = policy_loss, value_loss, entropy, approx_kl, clip_fraction
+            self._minibatch_stats.append(torch.stack(stats))
         return policy_loss + self.stage.vf_coef * value_loss - self.stage.ent_coef * entropy
 
 

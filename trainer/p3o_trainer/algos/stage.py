@@ -101,6 +101,8 @@ class Learner(ABC):
         self.extras = nn.ModuleDict()
         """Networks that only this stage needs."""
         self.optimisers: list[torch.optim.Optimizer] = []
+        self.stats: dict[str, float] = {}
+        """Diagnostics of the last update, which the runner logs."""
         self._rates: list[float] = []
 
     @abstractmethod

@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Set
 from pathlib import Path
+from statistics import fmean
 from typing import Self
 
 from filelock import FileLock, Timeout
@@ -206,13 +208,16 @@ class Runner:
         if not state.updates and (self.best_score or 0) >= stage.needed_below:
             self._enter(state.stage + 1)
             return
-        is_due = False
+        is_due, stats = False, defaultdict[str, list[float]](list)
         while self.progress < 1 and not is_due and time.perf_counter() - started < SLICE_SECONDS:
             learner = self._learner or self._start(stage)
             self._charge()
             losses.append(learner.update(min(self.progress, 1)))
             self.budget.update_seconds = self._charge()
             state.updates += 1
+            for name, value in learner.stats.items():
+                if math.isfinite(value):  # JSON has no NaN.
+                    stats[name].append(float(value))
             if not (math.isfinite(losses[-1]) and self.agent.is_finite()):
                 raise P3OError(
                     f"{stage.name} reached NaN at update {state.updates}, perhaps from too high "
@@ -225,7 +230,7 @@ class Runner:
             latest = encode_policy(self.agent, self.run.variant)
             write_atomically(self.run.latest, latest, durable=False)
             scores = self._score() if is_due or is_over else None
-            self._log(scores, sum(losses) / len(losses) if losses else None, rate)
+            self._log(scores, fmean(losses) if losses else None, rate, stats)
         if is_over or (is_due and self.progress >= 1):
             self._enter(state.stage + 1)
 
@@ -255,7 +260,13 @@ class Runner:
         self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._charge())
         return scores
 
-    def _log(self, scores: Scores | None, loss: float | None = None, rate: float = 0.0) -> None:
+    def _log(
+        self,
+        scores: Scores | None,
+        loss: float | None = None,
+        rate: float = 0.0,
+        stats: dict[str, list[float]] | None = None,
+    ) -> None:
         metric = Metric(
             index=self.run.metric_count,
             stage=self.stage,
@@ -267,6 +278,7 @@ class Runner:
             ci95=scores.ci95 if scores else None,
             best=self.best_score,
             worst_tracks=self._monitor.worst_tracks(),
+            stats={name: fmean(values) for name, values in (stats or {}).items()},
         )
         log_metric(self.run, metric)
 
