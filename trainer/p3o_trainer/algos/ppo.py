@@ -110,8 +110,10 @@ def collect_rollout(agent: Agent, env: Environment, stage: PPO) -> Batch:
         distribution = agent.action_set.distribution(outputs)
         choices = distribution.sample()
         step = env.step(agent.action_set.to_actions(choices))
-        # The value just before a truncation stands in for the value after it.
-        reward = step.rewards + stage.gamma * value * step.truncated
+        reward = step.rewards.clone()
+        if step.final_observations is not None:
+            _, final_values = agent.forward(agent.perceive(step.final_observations))
+            reward[step.truncated] += stage.gamma * final_values
         rows.append((choices, distribution.log_prob(choices), reward, value, step.done))
         seen.append(percepts)
     choices, log_probs, rewards, values, done = map(torch.stack, zip(*rows, strict=True))

@@ -25,6 +25,8 @@ class StepResult(NamedTuple):
     """The episode is over, and the next images are from a new one."""
     truncated: Tensor
     """The episode was ended by a time limit or a finished lap, so its value is bootstrapped."""
+    final_observations: Tensor | None = None
+    """The last image of each truncated episode, in order, or None if there is none."""
 
 
 class Environment(Protocol):

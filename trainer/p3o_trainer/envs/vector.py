@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -75,11 +76,7 @@ class VecEnv:
 
     def observe(self) -> Tensor:
         if self._observation is None:
-            palettes = self._noisy_palettes(self._noise) if self._noise else None
-            frames = self.simulator.observe(palettes)
-            first = torch.from_numpy(self.state["frame"] == 0)
-            images = to_images(frames, self.config)
-            self._stack = stack_onto(self._stack, images, first, self.config.stack)
+            self._stack = self._draw()
             self._observation = self._stack.to(self.device)
         return self._observation
 
@@ -112,11 +109,19 @@ class VecEnv:
         done = state["terminated"] | out_of_time | self.stalled(STALL_FRAMES)
         truncated = done & (out_of_time | (share_visited > 0.95))
         rewards -= MISTAKE_COST * (done & ~truncated)
+        final = self._draw()[torch.tensor(truncated)].to(self.device) if truncated.any() else None
         for car in np.flatnonzero(done).tolist():
             self._monitor.episodes.append((state["score"][car], self._track_seeds[car]))
             self._reset(car)
-        columns = (REWARD_SCALE * rewards).astype(np.float32), done, truncated
-        return StepResult(*(torch.from_numpy(column).to(self.device) for column in columns))
+        tensor = partial(torch.as_tensor, device=self.device)
+        scaled = (REWARD_SCALE * rewards).astype(np.float32)
+        return StepResult(tensor(scaled), tensor(done), tensor(truncated), final)
+
+    def _draw(self) -> Tensor:
+        palettes = self._noisy_palettes(self._noise) if self._noise else None
+        images = to_images(self.simulator.observe(palettes), self.config)
+        first = torch.from_numpy(self.state["frame"] == 0)
+        return stack_onto(self._stack, images, first, self.config.stack)
 
     def _reset(self, car: int) -> None:
         self._track_seeds[car] = seed = next(self._seeds)
