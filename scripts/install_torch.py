@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-VERSION = "2.13.0"
+OLDEST, TESTED = "2.11", "2.13.0"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 
@@ -15,7 +15,8 @@ def install(*arguments: str, check: bool = False) -> bool:
 
 
 # Only Linux's default build carries CUDA. pip's own sources come first, as a mirror may have it.
-cpu_build = f"torch=={VERSION}+cpu"
+cpu_build = f"torch=={TESTED}+cpu"
 wants_cpu_build = sys.platform == "linux" and not shutil.which("nvidia-smi")
 if not (wants_cpu_build and (install(cpu_build) or install(cpu_build, "--index-url", CPU_INDEX))):
-    install(f"torch=={VERSION}", check=True)
+    # This is a range because 2.11 is the last release with a wheel for macOS 13.
+    install(f"torch>={OLDEST},<={TESTED}", check=True)

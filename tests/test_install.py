@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,20 @@ def test_the_wheel_runs_the_demo_read_only_in_folders_with_spaces_and_accents(tm
         assert any(home.rglob("*.nbi")), "the compiled simulator was not kept"
 
 
+def test_the_torch_script_accepts_the_last_release_for_macos_13(monkeypatch):
+    commands = []
+
+    def run(command, **_):
+        commands.append(command)
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(subprocess, "run", run)
+    runpy.run_path(ROOT / "scripts" / "install_torch.py")
+    ((*_, requirement),) = commands
+    assert "2.11.0" in Requirement(requirement).specifier
+
+
 def test_every_import_is_a_declared_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
@@ -72,7 +87,7 @@ def test_every_import_is_a_declared_dependency():
         assert declared & set(map(canonicalize_name, providers.get(name, [name]))), name
 
 
-def test_the_doctor_names_each_fault_and_its_mend_in_plain_text(tmp_path):
+def test_the_doctor_names_each_fault_and_its_fix_in_plain_text(tmp_path):
     (tmp_path / "pygame-2.6.1.dist-info").mkdir()
     (tmp_path / "pygame-2.6.1.dist-info" / "METADATA").write_text("Name: pygame\nVersion: 2.6.1")
     (tmp_path / "Box2D.py").write_text("raise ImportError")
