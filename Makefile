@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+QUICK_TESTS := tests/test_files.py tests/test_stored_formats.py tests/test_target.py \
+	tests/datasets/test_store.py tests/engines/test_variants.py tests/service/test_messages.py \
+	tests/trainer/test_figures.py tests/trainer/test_losses.py
+
+.PHONY: demo test test-quick lint
 
 demo: .venv/.product
 	$(BIN)/p3o demo
 
 test: .venv/.tools
 	$(BIN)/pytest
+
+test-quick: .venv/.tools
+	$(BIN)/pytest $(QUICK_TESTS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
