@@ -27,7 +27,7 @@ def save_as_a_course(store):
 
 
 def commands(times):
-    """By name. Each is run before the next is asked for."""
+    """Yield names and commands. Each must run before the next is requested."""
     scripted = "drive --driver scripted --headless --trainer none --seed 0 --store laps"
     yield "drive --headless", f"{scripted} --laps {LAPS * times}"
     yield "data list", "data list laps"

@@ -1,4 +1,4 @@
-"""Runs `p3o` and weighs it. Linux and macOS."""
+"""Runs `p3o` and measures its time and memory, on Linux or macOS."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ class Launch(NamedTuple):
     output: bytes
     seconds: float
     megabytes: float
-    """The peak of its largest process."""
+    """The peak memory of its largest process."""
 
 
 def megabytes_of(usage):

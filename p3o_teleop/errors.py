@@ -1,4 +1,4 @@
-"""Failures that reach the user as one line, which names the cause and the mend."""
+"""Failures that reach the user as one line, which names the cause and the fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -20,18 +20,18 @@ class BadInputError(P3OError, ValueError):
 
 
 class TooLowError(P3OError):
-    """Training ran to its end, and the agent still cannot drive."""
+    """Training finished, but the agent's score is too low."""
 
 
 def printable(text: str, limit: int = 600) -> str:
-    """One line of bounded length, whatever a user's text that is quoted in it holds."""
+    """Shorten a message and replace control characters, since it may quote a user's text."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
     return "".join(each if each.isprintable() else "\N{REPLACEMENT CHARACTER}" for each in text)
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """The mend for a misspelt word: its nearest valid spelling, or else all of them."""
+    """Suggest the nearest valid spelling of a word, or else list the valid words."""
     options = list(valid)
     nearest = get_close_matches(word.lower(), options, n=1)
     return f'did you mean "{nearest[0]}"?' if nearest else f"choose from {', '.join(options)}"

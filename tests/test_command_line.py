@@ -49,12 +49,33 @@ def test_every_command_has_help(command, capsys):
     assert f"p3o {command}" in capsys.readouterr().out
 
 
-def test_a_misspelt_option_gets_one_line_with_the_right_one(capsys):
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("eval source --trakcs 3", 'did you mean "--tracks"'),
+        ("drive --varient=env1", 'did you mean "--variant"'),
+        ("data list laps --jsno", 'did you mean "--json"? (see p3o data list --help)'),
+        ("data lst laps", 'did you mean "list"'),
+        ("eval source --engine fsat", 'did you mean "fast"'),
+        ("experiment", "give FILE and --out"),
+        ("report a b", 'unexpected argument "b"'),
+        ("experiment a --out", "--out needs a value"),
+        ("experiment a --out b --workers two", "--workers has an invalid value; it takes INT"),
+        ("--version --json", "takes no other arguments"),
+    ],
+)
+def test_a_mistake_gets_one_line_with_the_fix(command, message, capsys):
     with pytest.raises(SystemExit) as exited:
-        main(["eval", "source", "--trakcs", "3"])
+        main(command.split())
     (line,) = capsys.readouterr().err.splitlines()
     assert exited.value.code == 2
-    assert "--tracks" in line
+    assert message in line
+
+
+def test_help_before_a_command_describes_that_command(capsys):
+    with pytest.raises(SystemExit):
+        main(["help", "experiment"])
+    assert "--scheduler" in capsys.readouterr().out
 
 
 def test_bash_completes_a_subcommand():
@@ -83,7 +104,7 @@ def test_a_list_may_be_given_in_parts_and_none_is_lost(parts):
     assert parse(command, "p3o", arguments)() == ("laps", ("-first", *chain(*parts)), True)
 
 
-def test_a_reader_that_has_seen_enough_gets_no_complaint():
+def test_a_closed_pipe_is_not_reported():
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb") as pipe:

@@ -25,14 +25,14 @@ COMMANDS = {
     "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
     "completion": ("p3o_teleop.cli:completion", "print a script for the shell's completion"),
 }
-"""Name to (a function, or a dict of subcommands; what it does)."""
+"""For each name, the import path of a function or a dict of subcommands, and a summary."""
 
 
 def usage() -> str:
     rows = "\n".join(f"  {name:<12}{purpose}" for name, (_, purpose) in COMMANDS.items())
     return (
         "usage: p3o COMMAND [OPTIONS]\n\n"
-        "Teach a CarRacing policy a new look by driving one lap.\n\n"
+        "Teach a CarRacing policy a new variant by driving one lap.\n\n"
         f"{rows}\n\n"
         "`p3o COMMAND --help` lists a command's options, and `p3o --version` gives the version."
     )
@@ -73,6 +73,10 @@ def fail(message: str, status: int) -> NoReturn:
 
 def main(arguments: list[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "help") and rest:
+        name, rest = rest[0], [*rest[1:], "--help"]
+    if name == "--version" and rest:
+        fail("--version takes no other arguments", BadInputError.exit_status)
     if name in ("-h", "--help", "help"):
         print(usage())
         return
@@ -88,7 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
         run(name, rest)
     except P3OError as error:
         fail(str(error), error.exit_status)
-    except BrokenPipeError:  # A reader such as `head` has seen enough.
+    except BrokenPipeError:  # A reader such as `head` closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except OSError as error:

@@ -12,19 +12,19 @@ LINE_HALF_WIDTH = 4 * HALF_WIDTH
 
 
 def nearest_tile(track: Track, pose: Pose) -> tuple[int, float]:
-    """The tile whose centre is nearest to the car, and the distance to that centre."""
+    """Return the tile whose centre is nearest to the car, and the distance to that centre."""
     distances = np.hypot(track.centres[:, 0] - pose.x, track.centres[:, 1] - pose.y)
     tile = int(distances.argmin())
     return tile, float(distances[tile])
 
 
 def turn_between(start: float, end: float) -> float:
-    """The shorter turn from one angle to another, in radians, anticlockwise."""
+    """Return the shorter turn from one angle to another, in radians, anticlockwise."""
     return math.remainder(end - start, math.tau)
 
 
 class Progress:
-    """Follows a car from the start line.
+    """Tracks a car's progress from the start line.
 
     Gymnasium ends a lap only once every tile is touched, so one cut corner would cost a person a
     second lap. Here a lap ends on crossing the line after going round, missed tiles or not.

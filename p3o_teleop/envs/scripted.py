@@ -1,4 +1,4 @@
-"""A scripted driver that steers from the car's true state, as clumsily as people do on keys."""
+"""A scripted driver that steers from the car's true state, with a keyboard driver's errors."""
 
 import math
 
@@ -11,10 +11,10 @@ from p3o_teleop.spec import STEERING_LOCK, Actions, Pose, as_actions
 GAS_KEY, BRAKE_KEY = 0.2, 0.8
 """How far the keys press the pedals."""
 IDLE_FRAMES = (16, 74)
-"""How long people wait on the line before they touch a key."""
+"""The range of frames for which it waits at the start line."""
 CRUISE_SPEEDS = (35.0, 46.0)
 SHORTEST_PRESS, SHORTEST_GAP = 3, 5
-"""Frames: no finger taps faster."""
+"""The shortest key press and the shortest gap between presses, in frames."""
 
 
 class ScriptedDriver:
@@ -33,7 +33,7 @@ class ScriptedDriver:
         self._steer = 0.0
         self._frames_until_change = 0
         self._tolerance = 0.2
-        """Radians off the aim that it lets pass before it next presses a key."""
+        """The heading error, in radians, at which it next presses a key."""
         self._gas = self._brake = False
 
     def act(self, track: Track, pose: Pose) -> Actions:

@@ -26,7 +26,7 @@ def report(document: object, readable: RenderableType, *, json: bool) -> None:
 
 
 def progress_bar(*, show: bool = True) -> Progress:
-    """A bar with time left, which is drawn only on a terminal."""
+    """Make a bar that shows the time left. It is drawn only on a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -42,7 +42,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def one_line(text: str) -> str:
-    """Users' text, with nothing that a terminal would obey or SDL would refuse."""
+    """Replace the characters in a user's text that a terminal would obey or SDL would refuse."""
     return _CONTROLS.sub(" ", text)
 
 

@@ -11,11 +11,11 @@ from p3o_teleop.utils.processes import usable_cores
 Part = Literal["simulator", "ppo", "commands"]
 
 
-def bench(*, only: Part | None = None, json: bool = False) -> None:
+def bench(*, only: tuple[Part, ...] = (), json: bool = False) -> None:
     """Measure speed beside Gymnasium, EnvPool and Stable-Baselines3. It takes about two minutes.
 
     Args:
-        only: Measure just this part.
+        only: Measure just these parts.
         json: Write the rows as JSON.
     """
     from p3o_trainer.bench import measurements
@@ -25,7 +25,7 @@ def bench(*, only: Part | None = None, json: bool = False) -> None:
             console.say(f"{peer} is left out; to add it, pip install {peer} opencv-python-headless")
     rows = []
     with console.progress_bar() as bar:
-        for name in bar.track([only] if only else get_args(Part), description="measuring"):
+        for name in bar.track(dict.fromkeys(only or get_args(Part)), description="measuring"):
             rows += getattr(measurements, name)()
 
     number, ratio = Column(justify="right"), Column("ratio", justify="right")
