@@ -15,15 +15,17 @@ def experiment(
     out: Path,
     scheduler: str | None = None,
     workers: int | None = None,
+    keep_policies: bool = False,
     json: bool = False,
 ) -> None:
-    """Run a grid of methods, variants, seeds and settings. Run it again to go on after a kill.
+    """Run a grid of methods, variants, seeds and settings. Run it again to resume.
 
     Args:
         file: The grid, in TOML.
         out: The folder for the results.
         scheduler: The address of a Dask scheduler. By default this machine's cores do the work.
         workers: How many cells run at once, each on one thread.
+        keep_policies: Save each cell's best policy in the folder's policies/.
         json: Write the counts of cells as JSON.
     """
     if workers is not None and workers < 1:
@@ -31,15 +33,15 @@ def experiment(
     from p3o_trainer.experiments.running import run_experiment
 
     with redirect_stdout(sys.stderr):
-        counts = run_experiment(file, out, scheduler, workers)
+        counts = run_experiment(file, out, scheduler, workers, keep_policies=keep_policies)
     line = f"{counts.finished} cells run and {counts.skipped} skipped. Next: p3o report {out}"
     console.report(counts, line, json=json)
     if counts.failed:
-        raise P3OError(f"{counts.failed} cells failed; mend the causes above, and run it again")
+        raise P3OError(f"{counts.failed} cells failed; fix the causes above, and run it again")
 
 
 def report(folder: Path, /, *, json: bool = False) -> None:
-    """Write an experiment's tables and figures into its folder.
+    """Write an experiment's tables, figures and CSV files into its folder.
 
     Args:
         folder: The --out of p3o experiment.

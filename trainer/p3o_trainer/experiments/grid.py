@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections import defaultdict
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -13,30 +13,27 @@ from msgspec.structs import replace
 
 from p3o_datasets import Episode, open_store
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.utils.files import read_toml, require_known
-from p3o_teleop.utils.plugins import is_plugin
+from p3o_teleop.utils.files import read_toml, require_known, user_path
+from p3o_teleop.utils.plugins import PluginCode, is_plugin, isolated_imports
 from p3o_teleop.variants import Variant, load_variant
+from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.results import Cell
-from p3o_trainer.experiments.tasks import Lap
+from p3o_trainer.experiments.tasks import Lap, code_digest
 from p3o_trainer.methods import Method, method_of
 from p3o_trainer.policy_files import decode_policy, read_policy
 from p3o_trainer.runner.budget import Budget
 
 CELL_LIMIT = 100_000
 
-
-Grids = dict[str, list[Cell]]
-"""By title."""
-
 _PLURALS = {"methods": "method", "variants": "variant", "seeds": "seed"}
 
 
-def read_grids(path: Path) -> Grids:
-    """The top level is one grid, or else gives the defaults of each [[grid]] table."""
+def read_grids(path: Path) -> dict[str, list[Cell]]:
+    """Return the cells by title. The top level is one grid, or the defaults of each [[grid]]."""
     try:
         defaults = read_toml(path)
         tables = msgspec.convert(defaults.pop("grid", [{}]), list[dict[str, Any]])
-        grids: Grids = {}
+        grids: dict[str, list[Cell]] = {}
         for table in tables:
             fields = _singular(defaults) | _singular(table)
             grids.setdefault(str(fields.pop("title", path.stem)), []).extend(_cells(fields))
@@ -47,6 +44,11 @@ def read_grids(path: Path) -> Grids:
 
 def _singular(table: dict[str, Any]) -> dict[str, Any]:
     require_known(table, [*_PLURALS, *Cell.__struct_fields__, "title"])
+    for plural, singular in _PLURALS.items():
+        if plural in table and singular in table:
+            raise ValueError(f'a table has both "{singular}" and "{plural}"; keep one')
+    if "store" in table and "driving" in table:
+        raise ValueError('"driving" has no effect on the episodes of a "store"; keep one')
     return {_PLURALS.get(key, key): value for key, value in table.items()}
 
 
@@ -66,50 +68,64 @@ def _combinations(fields: dict[str, Any]) -> list[dict[str, Any]]:
 
 class PlannedCell(NamedTuple):
     cell: Cell
-    name: str
-    """Of its result's file."""
+    key: str
+    """Changes with any field of the cell, with whatever the fields name, and with our code."""
+    config: RunConfig
     variant: Variant
     method: Method
-    method_code: bytes | None
+    plugin: PluginCode | None
     source: bytes
     demonstrations: list[Lap | Episode]
 
 
 class Planner:
+    """Loads the methods, variants, sources and stores that cells name, relative to a folder."""
+
     def __init__(self, folder: Path) -> None:
-        """Paths in the experiment's file are relative to `folder`."""
         self._folder = folder
         self._source, self._store = cache(self._read_source), cache(open_store)
+        self._method = cache(self._load_method)
 
     def plan(self, cell: Cell) -> PlannedCell:
-        variant = load_variant(self._near(cell.variant))
-        code, config = None, cell.config
-        if is_plugin(cell.method):
-            config = replace(config, method=str(self._folder / cell.method))
-        method = method_of(config)
+        is_file = Path(cell.variant).suffix
+        variant = load_variant(str(self._path(cell.variant)) if is_file else cell.variant)
+        method, plugin = self._method(cell.method, tuple(cell.settings.items()))
+        # The methods of a grid share its settings, and one that does not train has no use for them.
+        config = cell.config if method.stages else replace(cell.config, settings={})
         Budget(config, method, repeat=1).require_room(0)
-        if is_plugin(cell.method):
-            code = Path(config.method.rpartition(":")[0]).read_bytes()
-        source, digest = self._source(cell.source)
-        shown = self._demonstrations(cell, variant) if method.needs_demonstrations else []
-        stored = [(each.id, each.labels) for each in shown if isinstance(each, Episode)]
-        name = cell.file_name([variant, code or repr(method), digest, stored])
-        return PlannedCell(cell, name, variant, method, code, source, shown)
+        source, source_digest = self._source(cell.source)
+        episodes = self._demonstrations(cell, variant) if method.needs_demonstrations else []
+        stored = [(e.id, e.frames, e.labels) for e in episodes if isinstance(e, Episode)]
+        inputs = [cell, variant, plugin and plugin.digest, source_digest, stored, code_digest()]
+        digest = hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()
+        words = f"{Path(cell.method).name}_{Path(cell.variant).stem}_{cell.seed}"
+        key = f"{re.sub(r'[^A-Za-z0-9_-]', '-', words)[:80]}_{digest[:12]}"
+        return PlannedCell(cell, key, config, variant, method, plugin, source, episodes)
 
-    def _near(self, name: str) -> str:
-        return str(self._folder / name) if Path(name).suffix else name
+    def _path(self, name: str) -> Path:
+        return self._folder / user_path(name)
+
+    def _load_method(
+        self, name: str, settings: tuple[tuple[str, float], ...]
+    ) -> tuple[Method, PluginCode | None]:
+        config = RunConfig(method=str(self._path(name)) if is_plugin(name) else name)
+        with isolated_imports():
+            method = method_of(config)
+            if method.stages and settings:
+                method = method_of(replace(config, settings=dict(settings)))
+            return method, PluginCode.read(config.method) if is_plugin(name) else None
 
     def _read_source(self, name: str) -> tuple[bytes, str]:
         if is_plugin(name):
             raise BadInputError(f"{name}: an experiment's source is a run or a policy file")
-        data = read_policy(name if name == "source" else self._folder / name)
+        data = read_policy(name if name == "source" else self._path(name))
         decode_policy(data, name)
         return data, hashlib.sha256(data).hexdigest()
 
     def _demonstrations(self, cell: Cell, variant: Variant) -> list[Lap | Episode]:
         if cell.store is None:
             return [Lap(variant, cell.seed, lap, cell.driving) for lap in range(cell.laps)]
-        found = [each for each in self._store(self._folder / cell.store) if each.variant == variant]
+        found = [each for each in self._store(self._path(cell.store)) if each.variant == variant]
         if len(found) < cell.laps:
             raise BadInputError(
                 f"{cell.store} has {len(found)} episodes in {variant.name}, not {cell.laps}; "
@@ -118,10 +134,20 @@ class Planner:
         return list(found[: cell.laps])
 
 
-def share_training(cells: list[PlannedCell]) -> list[list[PlannedCell]]:
-    """Cells that differ only in a variant that their method never sees need one training run."""
-    groups = defaultdict(list)
-    for each in cells:
-        alike = replace(each.cell, variant="") if each.method.ignores_target else each.cell
-        groups[msgspec.json.encode(alike)].append(each)
-    return list(groups.values())
+def plan_grids(path: Path) -> dict[str, list[PlannedCell]]:
+    """Resolve every cell of the file, and refuse a key that has no effect on any of them."""
+    planner = Planner(path.parent)
+    grids = {title: list(map(planner.plan, cells)) for title, cells in read_grids(path).items()}
+    cells, default = [each for grid in grids.values() for each in grid], Cell(variant="")
+    for field in "laps", "driving", "store", "settings":
+        given = [each for each in cells if getattr(each.cell, field) != getattr(default, field)]
+        if given and not any(_uses(each, field) for each in given):
+            method = given[0].cell.method
+            raise BadInputError(f'{path}: "{field}" has no effect on {method} here; remove it')
+    return grids
+
+
+def _uses(planned: PlannedCell, field: str) -> bool:
+    if field == "settings":
+        return bool(planned.method.stages)
+    return planned.method.needs_demonstrations and not (field == "driving" and planned.cell.store)

@@ -2,14 +2,16 @@
 
 import csv
 import math
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from msgspec.structs import asdict
 
 from p3o_teleop.errors import BadInputError
 from p3o_trainer.evaluation.statistics import summarise
@@ -19,19 +21,27 @@ from p3o_trainer.experiments.results import CellResult, Outcome, ResultsFolder
 _MAX_PANELS = 12
 _LIMITS = (-120, 1000)
 _METHOD = f"""\
-Scores are means over the test tracks on Gymnasium's engine, with 95% intervals across seeds or,
-for one seed, across tracks. Rows in italics are the paper's. A run has converged at its first
-score of {tables.CONVERGED} on the fast engine's selection tracks, which the curves also show; the
-median seed is given. A cost is the median of the target frames, and the longest time on one thread.
-"""
+Each score is the mean over the test tracks on Gymnasium's engine, ± half the width of its 95%
+interval, with the interquartile mean in brackets. The interval is a bootstrap over seeds and
+tracks, or Student's across tracks if there is one seed. One track gives no interval.
+Rows in italics are the paper's.
+
+A run has converged at its first score of {tables.CONVERGED} on the fast engine's selection tracks,
+and the tables give the median seed. The curves show those scores, with Student's 95% interval
+across seeds. A cost is the median of the target frames, and the longest time on one thread."""
+
+Record = dict[str, object]
 
 
 def write_report(path: Path) -> list[Path]:
-    """Returns the files that it wrote."""
-    grids, unfinished = ResultsFolder(path).read()
+    """Write the report into the experiment's folder, and return the files."""
+    folder = ResultsFolder(path)
+    grids, unfinished = folder.read()
     if not grids:
         raise BadInputError(f"{path} has no finished cell yet; run p3o experiment first")
-    parts, written = ["# Results", _METHOD.strip()], [path / "report.md", path / "results.csv"]
+    versions = " and ".join(sorted({each.version for grid in grids.values() for each in grid}))
+    parts = ["# Results", f"Measured with p3o-teleop {tables.as_text(versions)}.", _METHOD]
+    written = [path / "report.md", *_write_csv_files(folder, grids)]
     if unfinished:
         parts.append(f"**{unfinished} cells are not finished, and are left out.**")
     for number, (title, results) in enumerate(grids.items(), 1):
@@ -52,27 +62,59 @@ def write_report(path: Path) -> list[Path]:
             _draw_laps(results, written[-1])
             parts.append(f"![Score against the number of laps]({written[-1].name})")
     written[0].write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-    records = [_record(title, result) for title, results in grids.items() for result in results]
-    with written[1].open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, records[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(records)
     return written
 
 
-def _record(title: str, result: CellResult) -> dict[str, object]:
-    outcome = result.outcome
-    scores, converged = summarise(outcome.scores), tables.convergence_of(outcome)
-    record = {"grid": title, **msgspec.structs.asdict(result.cell)} | {
-        "mean": round(scores.mean, 1),
-        "ci95": round(scores.ci95, 1),
+def _write_csv_files(folder: ResultsFolder, grids: dict[str, list[CellResult]]) -> Iterator[Path]:
+    cells = {each.key: each for grid in grids.values() for each in grid}.values()
+    files: dict[str, Iterator[Record]] = {
+        "results.csv": (
+            _summary(folder, title, each) for title, grid in grids.items() for each in grid
+        ),
+        "scores.csv": (
+            _identity(each) | {"track": track, "score": score}
+            for each in cells
+            for track, score in enumerate(each.outcome.scores)
+        ),
+        "curves.csv": (
+            _identity(each) | asdict(point) for each in cells for point in each.outcome.curve
+        ),
+    }
+    for name, records in files.items():
+        if first := next(records, None):
+            with (folder.path / name).open("w", newline="", encoding="utf-8") as file:
+                writer = csv.DictWriter(file, first, lineterminator="\n")
+                writer.writeheader()
+                writer.writerows(map(_without_formulas, chain([first], records)))
+            yield folder.path / name
+        else:
+            (folder.path / name).unlink(missing_ok=True)
+
+
+def _identity(result: CellResult) -> Record:
+    cell = result.cell
+    return {"key": result.key, "method": cell.method, "variant": cell.variant, "seed": cell.seed}
+
+
+def _summary(folder: ResultsFolder, title: str, result: CellResult) -> Record:
+    outcome, policy = result.outcome, folder.policy_file(result.key)
+    score, converged = tables.estimate([result]), tables.convergence_of(result)
+    return {"grid": title, **asdict(result.cell)} | {
+        "mean": round(score.mean, 1),
+        "ci95": score.ci95 and round(score.ci95, 1),
         "seconds_taken": outcome.seconds,
         "target_frames": outcome.target_frames,
         "frames_to_converge": converged and converged.target_frames,
         "decisions_to_converge": converged and converged.target_frames // outcome.repeat,
         "seconds_to_converge": converged and converged.seconds,
+        "iqm": round(score.iqm, 1),
+        "key": result.key,
+        "policy": f"policies/{policy.name}" if policy.exists() else None,
     }
-    # A spreadsheet would run text that starts like a formula.
+
+
+def _without_formulas(record: Record) -> Record:
+    """Quote text that a spreadsheet would run as a formula."""
     return {
         key: f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
         for key, value in record.items()
@@ -80,7 +122,7 @@ def _record(title: str, result: CellResult) -> dict[str, object]:
 
 
 def _draw_curves(rows: tables.Rows, path: Path) -> None:
-    """A panel for each variant. A method that does not drive in the target is a level line."""
+    """Draw a panel per variant. A method that does not drive in the target is a level line."""
     variants = tables.variants_of(rows)
     columns = min(len(variants), 3)
     lines = math.ceil(len(variants) / columns)
@@ -92,11 +134,11 @@ def _draw_curves(rows: tables.Rows, path: Path) -> None:
         axes.grid(alpha=0.25)
         for index, (label, row) in enumerate(rows.items()):
             colour = colormaps["tab20"]((2 * index + index // 10) % 20)
-            if variant in row and row[variant][0].curve:
-                legend[label] = _draw_curve(axes, row[variant], colour)
+            if variant in row and row[variant][0].outcome.curve:
+                legend[label] = _draw_curve(axes, [r.outcome for r in row[variant]], colour)
             elif variant in row:
                 legend[label] = axes.axhline(
-                    tables.score_of(row[variant]).mean, color=colour, ls="--", lw=1
+                    tables.estimate(row[variant]).mean, color=colour, ls="--", lw=1
                 )
     figure.supxlabel("target frames, thousands")
     figure.supylabel("score")
@@ -107,14 +149,14 @@ def _draw_curves(rows: tables.Rows, path: Path) -> None:
 
 
 def _draw_curve(axes: Axes, outcomes: list[Outcome], colour: tuple[float, ...]) -> Line2D:
-    """The mean over seeds of the selection score, with its 95% interval."""
+    """Draw the mean selection score over seeds, with its 95% interval."""
     frames = np.linspace(0, max(outcome.target_frames for outcome in outcomes), 200)
     curves = [
         np.interp(frames, [p.target_frames for p in each.curve], [p.score for p in each.curve])
         for each in outcomes
     ]
     points = [summarise(column) for column in np.transpose(curves)]
-    mean, half = np.array([(point.mean, point.ci95) for point in points]).T
+    mean, half = np.array([(point.mean, point.ci95 or 0) for point in points]).T
     axes.fill_between(frames / 1000, mean - half, mean + half, color=colour, alpha=0.12, lw=0)
     return axes.plot(frames / 1000, mean, color=colour)[0]
 
@@ -122,14 +164,10 @@ def _draw_curve(axes: Axes, outcomes: list[Outcome], colour: tuple[float, ...]) 
 def _draw_laps(results: list[CellResult], path: Path) -> None:
     figure = Figure((6, 3.8), layout="constrained")
     axes = figure.add_subplot(ylim=_LIMITS, xlabel="laps", ylabel="score")
-    series: dict[str, dict[int, list[Outcome]]] = {}
-    for result in results:
-        by_laps = series.setdefault(f"{result.cell.method} in {result.cell.variant}", {})
-        by_laps.setdefault(result.cell.laps, []).append(result.outcome)
-    for label, by_laps in series.items():
-        laps = sorted(by_laps)
-        scores = [tables.score_of(by_laps[count]) for count in laps]
-        means, halves = [each.mean for each in scores], [each.ci95 for each in scores]
+    for label, by_laps in tables.arrange(results, column="laps").items():
+        laps = sorted(map(int, by_laps))
+        scores = [tables.estimate(by_laps[str(count)]) for count in laps]
+        means, halves = [each.mean for each in scores], [each.ci95 or 0 for each in scores]
         axes.errorbar(laps, means, halves, marker="o", capsize=3, label=label)
     axes.set_xticks(sorted({result.cell.laps for result in results}))
     axes.grid(alpha=0.25)

@@ -1,26 +1,32 @@
-"""An experiment's folder: `experiment.json` lists the cells, and `cells/` has a file for each."""
+"""An experiment's results folder.
 
-import hashlib
-import re
+The first line of `results.jsonl` lists the keys of each grid's cells. Every other line is the
+result of one cell. Format 1 had the list in `experiment.json` and one file per cell in `cells/`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from filelock import FileLock, Timeout
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import DEFAULT_METHOD
 from p3o_teleop.spec import TEST_SEEDS
-from p3o_teleop.utils.files import write_atomically
+from p3o_teleop.utils.files import fsync, write_atomically
 from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.laps import Driving
-from p3o_trainer.runs import require_format
+from p3o_trainer.runs import migrate_settings, require_format
 
-EXPERIMENT_FORMAT = 1
+EXPERIMENT_FORMAT = 2
 
 
 class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """One run and its score. In the file, each field may be a list, and be named in the plural."""
+    """The options of one run and its evaluation. In a grid file, each field may be a list."""
 
     method: str = DEFAULT_METHOD
     variant: str
@@ -28,7 +34,7 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     laps: Annotated[int, Meta(ge=1, le=1000)] = 1
     driving: Driving = "keys"
     store: str | None = None
-    """Its first `laps` episodes in the variant take the place of scripted ones."""
+    """A store whose first `laps` episodes in the variant replace the scripted ones."""
     source: str = "source"
     frames: Annotated[int, Meta(gt=0)] | None = None
     seconds: Annotated[float, Meta(gt=0)] | None = None
@@ -46,73 +52,122 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             device="cpu",
         )
 
-    def file_name(self, inputs: object) -> str:
-        """Changes with any field, and with the content of whatever the fields name."""
-        digest = hashlib.sha256(msgspec.json.encode([self, inputs], order="sorted")).hexdigest()
-        words = f"{Path(self.method).name}_{Path(self.variant).stem}_{self.seed}"
-        return f"{re.sub(r'[^A-Za-z0-9_-]', '-', words)[:80]}_{digest[:12]}.json"
-
 
 class CurvePoint(Struct, array_like=True):
     stage: str
     target_frames: int
     seconds: float
     score: float
-    """On the fast engine's selection tracks."""
+    """The mean score on the selection tracks, on the fast engine."""
 
 
 class Outcome(Struct):
-    scores: list[float]
-    """On Gymnasium's engine, for the test tracks from 0."""
+    scores: Annotated[list[float], Meta(min_length=1)]
+    """The score on each test track from seed 0, on Gymnasium's engine."""
     seconds: float
     target_frames: int
-    repeat: int
+    repeat: Annotated[int, Meta(ge=1)]
     curve: list[CurvePoint]
     """Empty for a method that does not drive in the target to learn."""
 
 
-class CellResult(Struct):
+class CellResult(Struct, kw_only=True):
+    key: str = ""
+    version: str = "0.1.0"
+    """The version of the package that ran the cell. Format 1 stores neither this nor the key."""
     cell: Cell
     outcome: Outcome
 
 
 class Index(Struct):
     grids: dict[str, list[str]]
-    """By title, the names of the cells' files."""
+    """The keys of each grid's cells, by the grid's title."""
     format: int = EXPERIMENT_FORMAT
 
 
 class ResultsFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self._index, self._cells = path, path / "experiment.json", path / "cells"
+        self.path, self._file = path, path / "results.jsonl"
+        self._old_index = path / "experiment.json"
 
-    def start(self, index: Index) -> None:
-        if not self._index.exists() and self.path.exists() and any(self.path.glob("[!.]*")):
-            raise BadInputError(f"{self.path} holds something else; choose another --out")
-        self.path.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._index, msgspec.json.format(msgspec.json.encode(index), indent=1))
-        self._cells.mkdir(exist_ok=True)
-
-    def has(self, name: str) -> bool:
-        return (self._cells / name).exists()
-
-    def add(self, name: str, result: CellResult) -> None:
-        write_atomically(self._cells / name, msgspec.json.encode(result) + b"\n")
+    def policy_file(self, key: str) -> Path:
+        return self.path / "policies" / f"{key}.safetensors"
 
     def read(self) -> tuple[dict[str, list[CellResult]], int]:
-        """Each grid's finished cells, and how many cells are not finished."""
-        file = self._index
-        if not file.is_file():
+        """Return each grid's finished cells, and the number of cells that are not finished."""
+        if not self._is_experiment():
             raise BadInputError(f"{self.path} is not an experiment; give p3o experiment's --out")
-        grids: dict[str, list[CellResult]] = {}
+        index, results = self._load()
+        grids = {
+            title: [results[key] for key in dict.fromkeys(keys) if key in results]
+            for title, keys in index.grids.items()
+        }
+        listed = {key for keys in index.grids.values() for key in keys}
+        return {title: grid for title, grid in grids.items() if grid}, len(listed - results.keys())
+
+    @contextmanager
+    def writing(self, index: Index) -> Iterator[set[str]]:
+        """Lock the folder, replace its index, and yield the keys of the results that it holds."""
+        if not self._is_experiment() and (self.path.is_file() or any(self.path.glob("[!.]*"))):
+            raise BadInputError(f"{self.path} holds something else; choose another --out")
+        self.path.mkdir(parents=True, exist_ok=True)
         try:
-            require_format(file.read_bytes(), EXPERIMENT_FORMAT, file)
-            index = msgspec.json.decode(file.read_bytes(), type=Index)
-            for title, names in index.grids.items():
-                for file in (self._cells / name for name in names if self.has(name)):
-                    result = msgspec.json.decode(file.read_bytes(), type=CellResult)
-                    grids.setdefault(title, []).append(result)
-        except msgspec.DecodeError as error:
-            raise BadInputError(f"{file} is damaged: {error}; delete it and run again") from None
-        listed = {name for names in index.grids.values() for name in names}
-        return grids, sum(not self.has(name) for name in listed)
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise BadInputError(
+                f"another experiment is running in {self.path}; choose another --out"
+            ) from None
+        with lock:
+            results = self._load()[1] if self._is_experiment() else {}
+            lines = msgspec.json.Encoder().encode_lines([index, *results.values()])
+            write_atomically(self._file, lines)
+            yield set(results)
+
+    def add(self, result: CellResult, policy: bytes | None = None) -> None:
+        if policy:
+            self.policy_file(result.key).parent.mkdir(exist_ok=True)
+            write_atomically(self.policy_file(result.key), policy)
+        with self._file.open("ab") as file:
+            file.write(msgspec.json.encode(result) + b"\n")
+            file.flush()
+            fsync(file.fileno())
+
+    def _is_experiment(self) -> bool:
+        return self._file.is_file() or self._old_index.is_file()
+
+    def _load(self) -> tuple[Index, dict[str, CellResult]]:
+        if not self._file.is_file():
+            return self._load_format_1()
+        first, *lines = self._file.read_bytes().split(b"\n")
+        index, results = self._decode_index(first, self._file), {}
+        for number, line in enumerate(lines, 2):
+            try:
+                result = msgspec.json.decode(line, type=CellResult)
+                results[result.key] = result
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                # A kill during a write leaves a partial last line, and that cell runs again.
+                if line.strip() and number <= len(lines):
+                    raise BadInputError(
+                        f"line {number} of {self._file} is damaged: {error}; delete that line"
+                    ) from None
+        return index, results
+
+    def _load_format_1(self) -> tuple[Index, dict[str, CellResult]]:
+        index, results = self._decode_index(self._old_index.read_bytes(), self._old_index), {}
+        for file in sorted(self.path.glob("cells/[!.]*.json")):
+            try:
+                old = msgspec.json.decode(file.read_bytes(), type=CellResult)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise BadInputError(f"{file} is damaged: {error}; delete it") from None
+            cell = replace(old.cell, settings=migrate_settings(old.cell.settings))
+            results[file.stem] = replace(old, key=file.stem, cell=cell)
+        grids = {title: [Path(name).stem for name in names] for title, names in index.grids.items()}
+        return Index(grids), results
+
+    @staticmethod
+    def _decode_index(data: bytes, file: Path) -> Index:
+        try:
+            require_format(data, EXPERIMENT_FORMAT, file)
+            return msgspec.json.decode(data, type=Index)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadInputError(f"{file} is damaged: {error}; choose another --out") from None

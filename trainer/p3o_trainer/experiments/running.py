@@ -1,98 +1,144 @@
 """Runs an experiment's unfinished cells, on this machine's cores or on a Dask cluster."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
+from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from p3o_datasets import episode_to_bytes
-from p3o_teleop.errors import BadInputError
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.utils.console import progress_bar, say
 from p3o_teleop.utils.processes import process_pool, usable_cores
 from p3o_trainer.experiments import tasks
-from p3o_trainer.experiments.grid import PlannedCell, Planner, read_grids, share_training
-from p3o_trainer.experiments.results import CellResult, Index, Outcome, ResultsFolder
-from p3o_trainer.experiments.tasks import Lap, Task
+from p3o_trainer.experiments.grid import PlannedCell, plan_grids
+from p3o_trainer.experiments.results import CellResult, Index, ResultsFolder
+from p3o_trainer.experiments.tasks import Answer, Lap, Task
+
+Group = list[PlannedCell]
+"""Cells that share one training run."""
 
 
 class CellCounts(Struct):
     finished: int = 0
     skipped: int = 0
-    """Finished before."""
+    """Cells that already had an up-to-date result."""
     failed: int = 0
 
 
 def run_experiment(
-    file: Path, out: Path, scheduler: str | None = None, workers: int | None = None
+    file: Path,
+    out: Path,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    *,
+    keep_policies: bool = False,
 ) -> CellCounts:
-    planner, folder = Planner(file.parent), ResultsFolder(out)
-    grids = {title: list(map(planner.plan, cells)) for title, cells in read_grids(file).items()}
-    cells = {each.name: each for grid in grids.values() for each in grid}
-    unfinished = [each for name, each in cells.items() if not folder.has(name)]
-    counts = CellCounts(skipped=len(cells) - len(unfinished))
-    with _executor(scheduler, workers) as (executor, width), progress_bar() as bar:
-        folder.start(Index({title: [each.name for each in grid] for title, grid in grids.items()}))
+    """Run the cells of a grid file that have no up-to-date result in `out`."""
+    grids, folder, release = plan_grids(file), ResultsFolder(out), version("p3o-teleop")
+    cells = {each.key: each for grid in grids.values() for each in grid}
+    index = Index({title: [each.key for each in grid] for title, grid in grids.items()})
+    with (
+        _executor(scheduler, workers) as (executor, width),
+        folder.writing(index) as finished,
+        progress_bar() as bar,
+    ):
+        if finished and finished.isdisjoint(cells):
+            say(f"The results in {out} are from other code or inputs, so every cell runs again.")
+        unfinished = [
+            each
+            for key, each in cells.items()
+            if key not in finished or (keep_policies and not folder.policy_file(key).exists())
+        ]
+        counts = CellCounts(skipped=len(cells) - len(unfinished))
         counter = bar.add_task("cells", total=len(unfinished))
-        for group, outcomes in _outcomes(executor, width, unfinished):
-            if isinstance(outcomes, str):
+        for group, answer in _answers(executor, width, _groups(unfinished), keep_policies):
+            if isinstance(answer, str):
                 counts.failed += len(group)
-                say(f"{group[0].name} failed: {outcomes}")
+                say(f"{group[0].key} failed: {answer}")
             else:
-                for each, outcome in zip(group, outcomes, strict=True):
-                    folder.add(each.name, CellResult(each.cell, outcome))
+                for each, (outcome, policy) in zip(group, answer, strict=True):
+                    row = CellResult(key=each.key, version=release, cell=each.cell, outcome=outcome)
+                    folder.add(row, policy)
                 counts.finished += len(group)
             bar.advance(counter, len(group))
     return counts
 
 
-def _outcomes(
-    executor: Executor, width: int, cells: list[PlannedCell]
-) -> Iterator[tuple[list[PlannedCell], list[Outcome] | str]]:
-    """Only a few tasks and their laps are in memory at a time, however large the grid."""
-    cells = sorted(cells, key=lambda each: (each.cell.seed, each.cell.variant, each.cell.driving))
-    waiting = share_training(cells)
+def _groups(cells: list[PlannedCell]) -> deque[Group]:
+    """Group cells that differ only in a variant that their method never sees.
+
+    Groups with the same scripted laps are neighbours, so that each lap is driven once.
+    """
+    groups = defaultdict(list)
+    for each in sorted(cells, key=lambda c: (c.cell.seed, c.cell.variant, c.cell.driving)):
+        alike = replace(each.cell, variant="") if each.method.ignores_target else each.cell
+        groups[msgspec.json.encode(alike)].append(each)
+    return deque(groups.values())
+
+
+def _answers(
+    executor: Executor, width: int, waiting: deque[Group], keep_policies: bool
+) -> Iterator[tuple[Group, Answer]]:
+    """Keep only a few tasks and their laps in memory at a time, however large the grid is."""
     laps: dict[Lap, Future[bytes]] = {}
-    running: dict[Future[list[Outcome] | str], list[PlannedCell]] = {}
+    running: dict[Future[Answer], Group] = {}
     while waiting or running:
-        soon = [lap for group in waiting[: 2 * width] for lap in _scripted(group)]
-        laps = {
-            lap: laps.get(lap) or executor.submit(tasks.drive, lap) for lap in dict.fromkeys(soon)
-        }
-        if (
-            waiting
-            and len(running) < 2 * width
-            and all(laps[lap].done() for lap in _scripted(waiting[0]))
-        ):
-            group = waiting.pop(0)
-            running[executor.submit(tasks.work, _task(group, laps))] = group
+        soon = dict.fromkeys(lap for group in islice(waiting, 2 * width) for lap in _laps(group))
+        laps = {lap: laps.get(lap) or executor.submit(tasks.drive, lap) for lap in soon}
+        needed = [laps[lap] for lap in _laps(waiting[0])] if waiting else []
+        if waiting and len(running) < 2 * width and all(each.done() for each in needed):
+            group = waiting.popleft()
+            if failure := next(filter(None, map(_failure, needed)), None):
+                yield group, failure
+            else:
+                running[executor.submit(tasks.work, _task(group, laps, keep_policies))] = group
             continue
         driving = [future for future in laps.values() if not future.done()]
-        for future in wait([*running, *driving], 1, FIRST_COMPLETED).done & running.keys():
-            error = future.exception()
-            yield running.pop(future), repr(error) if error else future.result()
+        pending: list[Future[Any]] = [*running, *driving]
+        wait(pending, 1, FIRST_COMPLETED)
+        for future in [each for each in running if each.done()]:
+            yield running.pop(future), _failure(future) or future.result()
 
 
-def _scripted(group: list[PlannedCell]) -> list[Lap]:
+def _failure(future: Future[Any]) -> str | None:
+    if future.cancelled():
+        return "its task was cancelled on the cluster"
+    error = future.exception()
+    return None if error is None else str(error) if isinstance(error, P3OError) else repr(error)
+
+
+def _laps(group: Group) -> list[Lap]:
     return [each for each in group[0].demonstrations if isinstance(each, Lap)]
 
 
-def _task(group: list[PlannedCell], laps: dict[Lap, Future[bytes]]) -> Task:
+def _task(group: Group, laps: dict[Lap, Future[bytes]], keep_policy: bool) -> Task:
     first = group[0]
-    episodes = [
-        laps[each].result() if isinstance(each, Lap) else episode_to_bytes(each)
-        for each in first.demonstrations
-    ]
-    variants = [each.variant for each in group]
     return Task(
-        first.cell.config, variants, first.cell.tracks, first.source, episodes, first.method_code
+        config=first.config,
+        variants=[each.variant for each in group],
+        tracks=first.cell.tracks,
+        source=first.source,
+        episodes=[
+            laps[each].result() if isinstance(each, Lap) else episode_to_bytes(each)
+            for each in first.demonstrations
+        ],
+        plugin=first.plugin,
+        keep_policy=keep_policy,
+        code_digest=tasks.code_digest(),
     )
 
 
 @contextmanager
 def _executor(scheduler: str | None, workers: int | None) -> Iterator[tuple[Executor, int]]:
-    """With how many tasks it is expected to run at once."""
+    """Yield an executor, and the number of tasks that it is expected to run at once."""
     if scheduler is None:
         width = workers or usable_cores()
         with process_pool(width) as pool:
@@ -107,4 +153,9 @@ def _executor(scheduler: str | None, workers: int | None) -> Iterator[tuple[Exec
     except (OSError, ValueError):
         raise BadInputError(f"no Dask scheduler answers at {scheduler}; check it") from None
     with client:
-        yield client.get_executor(pure=False), workers or max(len(client.nthreads()), 8)
+        try:
+            yield client.get_executor(pure=False), workers or max(len(client.nthreads()), 8)
+        except Exception:
+            if client.status == "running":
+                raise
+            raise P3OError(f"lost the scheduler at {scheduler}; run again to continue") from None

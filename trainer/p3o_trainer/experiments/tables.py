@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import fmean, median
+from statistics import median
+from typing import NamedTuple
 
-from p3o_trainer.evaluation.statistics import Scores, summarise
-from p3o_trainer.experiments.grid import Cell
-from p3o_trainer.experiments.results import CellResult, CurvePoint, Outcome
+import numpy as np
+from msgspec.structs import asdict
+from numpy.typing import NDArray
+
+from p3o_trainer.evaluation.statistics import summarise
+from p3o_trainer.experiments.results import Cell, CellResult, CurvePoint
 
 # The figures that the P3O paper reports (You et al., 2023).
 PAPER_VARIANTS = ("env1", "env2", "env3", "env4", "env5", "env6")
@@ -19,29 +23,35 @@ PAPER_SCORES = {
     "lusr": (808.3, 830.1, 791.3, 833.0, -58.5, -0.2),
     "wappo": (711.3, 659.8, 425.7, 615.1, 579.7, -19.1),
 }
-"""Its Table I, and the ablation of its Table III."""
+"""From its Tables I and III."""
 PAPER_STEPS = {"p3o": (470_000, 310_000, 210_000, 440_000, 620_000, 410_000)}
-"""Its Table II."""
+"""The steps to converge, from its Table II."""
 
+
+_PAPER_LAPS, _PAPER_MIN_FRAMES = 4, 200_000
+_NEED_NO_LAPS = "ppo", "ppo-ft", "lusr", "p3o-step2"
 
 CONVERGED = 850
-"""A run has converged at its first selection score this high: about the paper's lowest P3O."""
+"""A run converges at its first selection score this high, about the paper's lowest P3O score."""
 
-Rows = dict[str, dict[str, list[Outcome]]]
-"""By label and variant, the outcome of each seed."""
+Rows = dict[str, dict[str, list[CellResult]]]
+"""The result of each seed, by row label and variant."""
 _MAX_COLUMNS = 8
+_RESAMPLES = 10_000
 
 
-def arrange(results: list[CellResult]) -> Rows:
-    """A row's label has its method, and each other field that varies within the grid."""
-    fields = [name for name in Cell.__struct_fields__ if name not in ("method", "variant", "seed")]
-    varying = [name for name in fields if len({str(getattr(r.cell, name)) for r in results}) > 1]
+def arrange(results: list[CellResult], column: str = "variant") -> Rows:
+    """Label each row with its method, and with every other field that varies within the grid."""
+    cells = [asdict(result.cell) for result in results]
+    fields = [name for name in cells[0] if name not in ("method", "seed", column)]
+    varying = [name for name in fields if any(cell[name] != cells[0][name] for cell in cells)]
     rows: Rows = {}
-    for result in results:
-        values = {name: getattr(result.cell, name) for name in varying}
-        values |= {key: f"{value:g}" for key, value in values.pop("settings", {}).items()}
-        label = ", ".join([result.cell.method, *(f"{key} {text}" for key, text in values.items())])
-        rows.setdefault(label, {}).setdefault(result.cell.variant, []).append(result.outcome)
+    for result, cell in zip(results, cells, strict=True):
+        values = {name: cell[name] for name in varying}
+        settings = sorted(values.pop("settings", {}).items())
+        values |= {key: f"{value:.15g}" for key, value in settings}
+        label = ", ".join([cell["method"], *(f"{key} {text}" for key, text in values.items())])
+        rows.setdefault(label, {}).setdefault(str(cell[column]), []).append(result)
     return rows
 
 
@@ -49,59 +59,92 @@ def variants_of(rows: Rows) -> list[str]:
     return list(dict.fromkeys(variant for row in rows.values() for variant in row))
 
 
-def score_of(outcomes: list[Outcome]) -> Scores:
-    """The interval is across seeds or, for one seed, across its tracks."""
-    if len(outcomes) == 1:
-        return summarise(outcomes[0].scores)
-    return summarise(fmean(outcome.scores) for outcome in outcomes)
+class Estimate(NamedTuple):
+    mean: float
+    ci95: float | None
+    """Half the width of the mean's 95% interval. One track gives no interval."""
+    iqm: float
+    """The interquartile mean: the mean without the lowest and highest quarter of the scores."""
+
+    def __str__(self) -> str:
+        if self.ci95 is None:
+            return f"{self.mean:z.0f}"
+        return f"{self.mean:z.0f} ± {max(self.ci95, 1):.0f} ({self.iqm:z.0f})"
 
 
-def convergence_of(outcome: Outcome) -> CurvePoint | None:
-    return next((point for point in outcome.curve if point.score >= CONVERGED), None)
+def estimate(results: list[CellResult]) -> Estimate:
+    """Summarise the seeds of one row. One seed gets the same interval as in `p3o eval`."""
+    scores = np.array([result.outcome.scores for result in results])
+    seeds, tracks = scores.shape
+    ci95 = None
+    if tracks > 1:
+        ci95 = _bootstrap(scores) if seeds > 1 else summarise(scores[0]).ci95
+    ordered, quarter = np.sort(scores, axis=None), scores.size // 4
+    iqm = ordered[quarter : scores.size - quarter].mean()
+    return Estimate(float(scores.mean()), ci95, float(iqm))
+
+
+def _bootstrap(scores: NDArray[np.float64]) -> float:
+    """Resample the seeds (rows) and the tracks (columns). Every seed drove the same tracks."""
+    rng = np.random.default_rng(0)
+    seeds, tracks = (rng.multinomial(n, np.full(n, 1 / n), _RESAMPLES) / n for n in scores.shape)
+    low, high = np.percentile((seeds @ scores * tracks).sum(1), [2.5, 97.5])
+    return float(high - low) / 2
+
+
+def convergence_of(result: CellResult) -> CurvePoint | None:
+    return next((point for point in result.outcome.curve if point.score >= CONVERGED), None)
 
 
 def score_table(rows: Rows) -> str:
-    def entry(outcomes: list[Outcome]) -> str:
-        score = score_of(outcomes)
-        return f"{score.mean:z.0f} ± {score.ci95:.0f}"
-
-    return _table(rows, entry, PAPER_SCORES)
+    return _table(rows, lambda results: str(estimate(results)), PAPER_SCORES)
 
 
 def convergence_table(rows: Rows) -> str:
-    def entry(outcomes: list[Outcome]) -> str:
-        points = sorted(filter(None, map(convergence_of, outcomes)), key=lambda p: p.target_frames)
-        if len(points) <= len(outcomes) // 2:
+    def entry(results: list[CellResult]) -> str:
+        points = sorted(filter(None, map(convergence_of, results)), key=lambda p: p.target_frames)
+        if len(points) <= len(results) // 2:
             return "–"
-        frames, seconds = (point := points[len(outcomes) // 2]).target_frames, point.seconds
-        return f"{frames / 1000:.0f}k, {frames / outcomes[0].repeat / 1000:.0f}k, {seconds:.0f} s"
+        point, repeat = points[len(results) // 2], results[0].outcome.repeat
+        thousands = point.target_frames / 1000
+        return f"{thousands:.0f}k, {thousands / repeat:.0f}k, {point.seconds:.0f} s"
 
-    driving = {label: row for label, row in rows.items() if next(iter(row.values()))[0].curve}
+    driving = {key: row for key, row in rows.items() if next(iter(row.values()))[0].outcome.curve}
     return _table(driving, entry, PAPER_STEPS)
 
 
 def cost_table(rows: Rows) -> str:
-    def entry(outcomes: list[Outcome]) -> str:
-        frames = median(outcome.target_frames for outcome in outcomes)
-        return f"{frames / 1000:.0f}k, {max(outcome.seconds for outcome in outcomes):.0f} s"
+    def entry(results: list[CellResult]) -> str:
+        frames = median(result.outcome.target_frames for result in results)
+        return f"{frames / 1000:.0f}k, {max(result.outcome.seconds for result in results):.0f} s"
 
     return _table(rows, entry, {})
 
 
 def as_text(text: str) -> str:
-    """A user's name for something, which must not be read as Markdown."""
+    """Escape a user's text, so that it is not read as Markdown."""
     return re.sub(r"([\\`*_\[\]<>|#&])", r"\\\1", " ".join(text.split()))
 
 
+def _follows_paper(cell: Cell) -> bool:
+    """Whether the cell has the paper's demonstrations, and an unchanged method with its budget."""
+    full_laps = cell.laps == _PAPER_LAPS and cell.driving in ("keys", "analog")
+    return (
+        (full_laps or cell.method in _NEED_NO_LAPS)
+        and not (cell.settings or cell.seconds)
+        and (cell.frames is None or cell.frames >= _PAPER_MIN_FRAMES)
+    )
+
+
 def _table(
-    rows: Rows, entry: Callable[[list[Outcome]], str], published: Mapping[str, Sequence[float]]
+    rows: Rows, entry: Callable[[list[CellResult]], str], published: Mapping[str, Sequence[float]]
 ) -> str:
     variants = variants_of(rows)
     lines = [["", *map(as_text, variants)]]
     for label, row in rows.items():
         lines.append([as_text(label), *(entry(row[v]) if v in row else "" for v in variants)])
         theirs = dict(zip(PAPER_VARIANTS, published.get(label, ()), strict=False))
-        if theirs.keys() & row.keys():
+        if any(_follows_paper(row[variant][0].cell) for variant in theirs.keys() & row.keys()):
             cells = (f"*{theirs[v]:z,.0f}*" if v in theirs else "" for v in variants)
             lines.append([f"*{label}, in the paper*", *cells])
     tall: Iterable[Sequence[str]] = zip(*lines, strict=True)

@@ -1,10 +1,13 @@
-"""The work that a worker does. All that it needs arrives as bytes, so it shares no disk."""
+"""The work that a worker does. A task carries all its inputs, so workers need no shared disk."""
 
+import hashlib
 import tempfile
 import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,6 +15,7 @@ from msgspec.structs import replace
 
 from p3o_datasets import episode_from_bytes, episode_to_bytes
 from p3o_teleop.errors import P3OError, TooLowError
+from p3o_teleop.utils.plugins import PluginCode, isolated_imports
 from p3o_teleop.variants import Variant
 from p3o_trainer.api import train
 from p3o_trainer.config import RunConfig
@@ -19,12 +23,31 @@ from p3o_trainer.evaluation.policy import load_policy
 from p3o_trainer.evaluation.scoring import evaluate
 from p3o_trainer.experiments.laps import Driving, scripted_lap
 from p3o_trainer.experiments.results import CurvePoint, Outcome
+from p3o_trainer.policy_files import encode_policy
 from p3o_trainer.runner.runner import Runner
-from p3o_trainer.runs import Run
 from p3o_trainer.threads import use_threads
 
 _ONE_AT_A_TIME = threading.Lock()
-"""A process has one torch generator, which two threads would disturb for each other."""
+"""A process has one torch generator, so two tasks in it would change each other's results."""
+
+_CANNOT_CHANGE_RESULTS = {
+    "p3o_teleop": ("cli/", "protocol/", "gif.py"),
+    "p3o_datasets": ("commands/", "formats/"),
+    "p3o_trainer": ("bench/", "service/", "experiments/report.py", "experiments/tables.py"),
+}
+
+
+@cache
+def code_digest() -> str:
+    """Hash all of our source that a result may depend on."""
+    digest = hashlib.sha256()
+    for package, skipped in _CANNOT_CHANGE_RESULTS.items():
+        root = Path(str(files(package)))
+        for name in sorted(file.relative_to(root).as_posix() for file in root.rglob("[!.]*.py")):
+            if not name.startswith(skipped):
+                # Reading it as text makes a checkout with Windows line endings hash the same.
+                digest.update((root / name).read_text("utf-8").encode())
+    return digest.hexdigest()
 
 
 class Task(Struct):
@@ -35,7 +58,13 @@ class Task(Struct):
     tracks: int
     source: bytes
     episodes: list[bytes]
-    method_code: bytes | None
+    plugin: PluginCode | None
+    keep_policy: bool
+    code_digest: str
+
+
+Answer = list[tuple[Outcome, bytes | None]] | str
+"""An outcome and an optional policy file for each variant, or the cause of the failure."""
 
 
 class Lap(Struct, frozen=True):
@@ -50,42 +79,39 @@ def drive(lap: Lap) -> bytes:
         return episode_to_bytes(scripted_lap(lap.variant, lap.seed, lap.lap, lap.driving))
 
 
-def work(task: Task) -> list[Outcome] | str:
-    """Return an outcome for each variant, or the cause of the failure."""
-    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder:
+def work(task: Task) -> Answer:
+    if task.code_digest != code_digest():
+        return "the worker has different p3o-teleop code; install the same version everywhere"
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder, isolated_imports():
         try:
-            return _work(task, Path(folder))
+            return _train_and_score(task, Path(folder))
         except Exception as error:
             return str(error) if isinstance(error, P3OError) else traceback.format_exc()
 
 
-def _work(task: Task, folder: Path) -> list[Outcome]:
+def _train_and_score(task: Task, folder: Path) -> Answer:
     use_threads(1)
-    started, config, path = time.perf_counter(), task.config, folder / "run"
-    if task.method_code is not None:
-        (folder / "method.py").write_bytes(task.method_code)
-        config = replace(config, method=f"{folder / 'method.py'}:{config.method.split(':')[-1]}")
-    runner = Runner.create(path, task.variants[0], config, task.source)
-    with suppress(TooLowError):  # a low score is a result like any other
+    started, config = time.perf_counter(), task.config
+    if task.plugin:
+        config = replace(config, method=task.plugin.install(folder / "code"))
+    runner = Runner.create(folder / "run", task.variants[0], config, task.source)
+    with suppress(TooLowError):  # A low score is a result like any other.
         train(runner, map(episode_from_bytes, task.episodes), started, show_progress=False)
-    spent, policy = runner.state.spent, load_policy(path)
+    spent, policy = runner.state.spent, load_policy(runner.run.path)
     curve = [
         CurvePoint(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
-        for metric in Run.open(path).metrics()
-        if metric.score is not None
+        for metric in runner.run.metrics()
+        if metric.score is not None and runner.method.drives_in_target
     ]
-    return [
-        Outcome(
-            scores=[
-                round(score, 1)
-                for score in evaluate(
-                    policy, variant, task.tracks, cores=1, show_progress=False
-                ).scores
-            ],
+    answer = []
+    for variant in task.variants:
+        scores = evaluate(policy, variant, task.tracks, cores=1, show_progress=False).scores
+        outcome = Outcome(
+            scores=[round(score, 1) for score in scores],
             seconds=round(spent.seconds, 1),
             target_frames=spent.frames,
             repeat=policy.agent.config.repeat,
-            curve=curve if runner.method.drives_in_target else [],
+            curve=curve,
         )
-        for variant in task.variants
-    ]
+        answer.append((outcome, encode_policy(policy.agent, variant) if task.keep_policy else None))
+    return answer
