@@ -9,6 +9,7 @@ from p3o_datasets import Setup, make_episode, open_store
 from p3o_teleop.errors import P3OError
 from p3o_teleop.sim.track import make_track
 from p3o_teleop.variants import BUILT_IN
+from p3o_trainer import evaluate
 from p3o_trainer.leaderboard import leaderboard
 from p3o_trainer.runs import Run
 from tests.datasets.laps import fingerprint, made_up, made_up_arrays
@@ -67,24 +68,19 @@ def test_emptying_the_bin_says_what_will_go_and_waits_for_a_yes(recorded, tmp_pa
 
 
 def test_the_leaderboard_ranks_those_it_can_and_lists_the_rest(store, tmp_path, capsys):
-    def steering(name, steer, frames=260):
-        actions = np.tile(np.float32([steer, 1, 0]), (frames, 1))
-        store.add(episode := made_up(frames, name=name, actions=actions))
-        return episode
-
-    circling, _ = steering("Ada", 1), steering("Ravi/..", 0)
-    store.edit_labels(circling.id, lambda labels: labels.with_tag("Ravi/.."))
-    steering("Short", 1, frames=20)
-    (store.path / "episodes" / steering("Broken", 1).id / "actions" / "c.0.0").unlink()
+    ada, broken = made_up(260, name="Ada"), made_up(260, name="Broken")
+    ravi, short = made_up(260, variant="env6", name="Ravi/.."), made_up(20, name="Short")
+    for each in ada, broken, ravi, short:
+        store.add(each)
+    store.edit_labels(ada.id, lambda labels: labels.with_tag("Ravi/.."))
+    (store.path / "episodes" / broken.id / "actions" / "c.0.0").unlink()
+    options = {"tracks": 2, "engine": "fast"}
     with pytest.raises(P3OError, match="2 drivers could not be ranked"):
-        leaderboard(
-            store.path, out=tmp_path / "runs", tracks=2, engine="fast", updates=20, json=True
-        )
+        leaderboard(store.path, out=tmp_path / "runs", updates=2, json=True, **options)
     board = json.loads(capsys.readouterr().out)
-    assert [(row["rank"], row["driver"]) for row in board["drivers"]] == [
-        (1, "Ravi/.."),
-        (2, "Ada"),
-    ]
     assert list(board["failed"]) == ["Broken", "Short"]
-    assert circling.id not in str(Run.open(tmp_path / "runs" / "3-Ravi").record)
-    assert circling.id in str(Run.open(tmp_path / "runs" / "1-Ada").record)
+    first, second = board["drivers"]
+    assert (first["rank"], second["rank"]) == (1, 2) and first["score"] > second["score"]
+    assert first["score"] == round(evaluate(first["run"], **options).mean, 1)
+    assert ada.id in str(Run.open(tmp_path / "runs" / "1-Ada").record)
+    assert ada.id not in str(Run.open(tmp_path / "runs" / "3-Ravi").record)

@@ -1,6 +1,7 @@
 """The layout of a store's files, and the order of writes that keeps them valid after a crash."""
 
 import lzma
+import os
 import shutil
 import uuid
 import zipfile
@@ -221,12 +222,14 @@ class Draft:
             draft.remove()
 
     def write(self, files: Mapping[str, bytes]) -> None:
+        """Write files durably. Syncing them after all are written lets the disk batch the work."""
         for key, data in files.items():
             (self.path / key).parent.mkdir(parents=True, exist_ok=True)
-            with (self.path / key).open("wb") as file:
-                file.write(data)
-                file.flush()
-                fsync(file.fileno())
+            (self.path / key).write_bytes(data)
+        for number, key in enumerate(files, 1):
+            with (self.path / key).open("r+b") as file:
+                # On macOS `fsync` flushes the drive's whole cache, which is slow and needed once.
+                (fsync if number == len(files) else os.fsync)(file.fileno())
 
     def publish(self, info: Info, labels: Labels, *, repairing: bool = False) -> bool:
         """Move the folder among the episodes, and return whether it was needed.

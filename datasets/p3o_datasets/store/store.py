@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Literal, overload
 
@@ -31,6 +32,7 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils.files import PathLike, rename, user_path, write_atomically
 
 MergeOutcome = Literal["added", "extended", "repaired", "present"]
+_FILES_A_WRITE = 64
 
 
 class Store(Sequence[Episode]):
@@ -164,8 +166,9 @@ class Store(Sequence[Episode]):
         if outcome != "present":
             episode.check()
             with Draft.temporary(root) as draft:
-                for key in episode.info.chunk_keys():
-                    draft.write({key: episode.read(key)})
+                keys = episode.info.chunk_keys()
+                while batch := list(islice(keys, _FILES_A_WRITE)):
+                    draft.write({key: episode.read(key) for key in batch})
                 if not draft.publish(episode.info, episode.labels, repairing=outcome == "repaired"):
                     outcome = "present"
         with folder.store_lock(root):
