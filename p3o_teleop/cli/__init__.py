@@ -18,6 +18,7 @@ COMMANDS = {
     "pretrain": ("p3o_trainer.cli:pretrain", "train a source policy with PPO"),
     "transfer": ("p3o_trainer.cli:transfer", "train on a store, with no window or socket"),
     "eval": ("p3o_trainer.cli:evaluate", "score a policy on unseen tracks"),
+    "leaderboard": ("p3o_trainer.leaderboard:leaderboard", "clone each driver and rank them"),
     "variants": ("p3o_teleop.cli.variants:variants", "list the variants, or check one and draw it"),
     "experiment": ("p3o_trainer.experiments.commands:experiment", "run a grid of methods"),
     "report": ("p3o_trainer.experiments.commands:report", "make a grid's tables and figures"),
@@ -29,7 +30,7 @@ COMMANDS = {
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:<12}{purpose}" for name, (_, purpose) in COMMANDS.items())
+    rows = "\n".join(f"  {name:<13}{purpose}" for name, (_, purpose) in COMMANDS.items())
     return (
         "usage: p3o COMMAND [OPTIONS]\n\n"
         "Teach a CarRacing policy a new variant by driving one lap.\n\n"

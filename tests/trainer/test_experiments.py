@@ -42,6 +42,17 @@ from p3o_trainer.methods import Method
 def broken():
     return Method(stages=(Stage(name="unwritten", updates=1),), needs_demonstrations=False)
 """
+PARKED_METHOD = """
+from p3o_trainer.methods import Method
+from p3o_trainer.nets.agent import Agent
+
+class Parked(Agent):
+    def likeliest(self, outputs):
+        return 0 * super().likeliest(outputs)
+
+def m():
+    return Method(agent=Parked, stages=(), needs_demonstrations=False)
+"""
 
 
 def write(tmp_path, text):
@@ -162,6 +173,13 @@ def test_a_change_to_a_file_that_a_plugin_imports_runs_its_cells_again(tmp_path,
     assert run_experiment(grid, out) == CellCounts(skipped=1)
     assert planned(write_plugin(tmp_path, 10)).method.selection_tracks == 10
     assert run_experiment(grid, out) == CellCounts(finished=1)
+
+
+def test_a_plugins_own_agent_is_the_one_that_is_scored(tmp_path, in_process):
+    (tmp_path / "mine.py").write_text(PARKED_METHOD)
+    run_experiment(write(tmp_path, ZERO_SHOT.replace("zero-shot", "mine.py:m")), tmp_path / "out")
+    (parked,) = results_in(tmp_path / "out")
+    assert parked.outcome.scores[0] < 0
 
 
 def test_a_worker_with_no_shared_disk_gets_the_files_that_a_plugin_imports(tmp_path):

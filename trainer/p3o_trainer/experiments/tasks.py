@@ -19,7 +19,6 @@ from p3o_teleop.utils.plugins import PluginCode, isolated_imports
 from p3o_teleop.variants import Variant
 from p3o_trainer.api import train
 from p3o_trainer.config import RunConfig
-from p3o_trainer.evaluation.policy import load_policy
 from p3o_trainer.evaluation.scoring import evaluate
 from p3o_trainer.experiments.laps import Driving, scripted_lap
 from p3o_trainer.experiments.results import CurvePoint, Outcome
@@ -97,7 +96,7 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
     runner = Runner.create(folder / "run", task.variants[0], config, task.source)
     with suppress(TooLowError):  # A low score is a result like any other.
         train(runner, map(episode_from_bytes, task.episodes), started, show_progress=False)
-    spent, policy = runner.state.spent, load_policy(runner.run.path)
+    spent, policy = runner.state.spent, runner.load_best()
     curve = [
         CurvePoint(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
         for metric in runner.run.metrics()
