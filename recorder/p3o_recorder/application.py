@@ -155,7 +155,10 @@ class Application(AppLoop):
         table = self._training_bindings() if self.tab != "Replay" else []
         table += [
             KeyBinding(
-                "Tab", f"Go to {after}", partial(self._try, self.open, after), after.lower()
+                "Tab",
+                f"Go to {after}",
+                partial(self._try, self.open, after),
+                "" if at_home else after.lower(),
             ),
             KeyBinding("Shift+Tab", "", partial(self._try, self.open, before)),
         ]

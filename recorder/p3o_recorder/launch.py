@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from p3o_datasets import open_store
-from p3o_datasets.commands.selection import find_episode, require_episodes
+from p3o_datasets.commands.arguments import find_episode, require_episodes
 from p3o_recorder.application import Application
 from p3o_recorder.link import open_link, open_watch
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions

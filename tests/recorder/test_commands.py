@@ -16,6 +16,7 @@ import pytest
 from p3o_datasets import open_store
 from p3o_recorder.demo import fresh_folder
 from p3o_recorder.options import DriveOptions
+from p3o_teleop.cli import main
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import DRIVING_SEEDS
 from p3o_teleop.utils.processes import P3O
@@ -126,6 +127,17 @@ def test_a_run_that_fails_makes_drive_exit_with_1(tmp_path):
     assert len(open_store(tmp_path / "p3o-data" / "store")) == 1
 
 
+@pytest.mark.parametrize("command", [SCRIPTED, ("demo", "--headless")])
+def test_the_device_reaches_the_embedded_trainer(command, tmp_path, monkeypatch):
+    def refuse(*options):
+        raise LookupError(*options)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("p3o_recorder.link.Embedded", refuse)
+    with pytest.raises(LookupError, match="--device=mps"):
+        main([*command, "--device", "mps"])
+
+
 def test_a_second_demo_gets_a_folder_of_its_own(tmp_path):
     assert fresh_folder(tmp_path) == tmp_path
     (tmp_path / "demo-1").mkdir()
@@ -139,7 +151,7 @@ def test_on_a_16_bit_display_real_keys_reach_the_store_and_previews_come_back(tm
         running("drive", "--store=s", cwd=tmp_path, env=desktop.environment) as process,
     ):
         desktop.focus_window()
-        desktop.xdotool("key", "Right", "key", "Left", "key", "Return")
+        desktop.xdotool("key", "n", "A", "d", "a", "Return", "Right", "Left", "Return")
         wait_until((tmp_path / "s").exists)
         desktop.xdotool("keydown", "Up")
         wait_for_recording(tmp_path / "s")
@@ -154,7 +166,7 @@ def test_on_a_16_bit_display_real_keys_reach_the_store_and_previews_come_back(tm
     (episode,) = open_store(tmp_path / "s")
     steer, gas, _ = episode.actions.T
     assert (episode.variant.name, episode.info.ending) == ("env6", "kept")
-    assert set(episode.drivers) == {"human"}
+    assert (set(episode.drivers), episode.driver_name) == ({"human"}, "Ada")
     assert gas[0] > 0
     assert np.flatnonzero(steer < 0).max() < np.flatnonzero(steer > 0).min()
     assert report["ticks"] >= len(steer)

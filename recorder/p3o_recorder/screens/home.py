@@ -37,6 +37,8 @@ _thumbnails = Loader[Pixels](2 * COLUMNS * ROWS)
 class HomeScreen(Screen):
     """`method` is None if there is no trainer. `start` is called when the person has chosen."""
 
+    drives = False
+
     def __init__(
         self, store: StoreThread, name: str, method: str | None, start: Callable[[], object]
     ) -> None:

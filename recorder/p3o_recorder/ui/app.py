@@ -63,7 +63,7 @@ class Menu:
 
 class Screen:
     drives = True
-    """Whether the keys in the positions of WASD are arrows, and not letters."""
+    """Whether the keys in the positions of WASD are arrows. If so, no text can be typed."""
     text_input: TextInput | None = None
 
     @property
