@@ -1,15 +1,17 @@
-"""Draws each look of an experiment beside what step 1's prompt makes of it.
+"""Draws each variant of an experiment beside what step 1's prompt makes of it.
 
 python -m benchmarks.looks_sheet experiments/palettes.toml docs/figures/palettes.png
 """
 
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from p3o_datasets import create_store
+from p3o_teleop.errors import TooLowError
 from p3o_trainer import load_policy, transfer
 from p3o_trainer.experiments.grid import Planner, read_grids
 from p3o_trainer.experiments.laps import scripted_lap
@@ -22,7 +24,9 @@ def before_and_after(variant):
     with tempfile.TemporaryDirectory() as folder:
         store, run = Path(folder, "laps"), Path(folder, "run")
         create_store(store).add(lap)
-        policy = load_policy(transfer(store, run, method="p3o-repaint-step1", frames=20_000))
+        with suppress(TooLowError):  # A failed prompt is drawn too.
+            transfer(store, run, method="p3o-repaint-step1", frames=20_000)
+        policy = load_policy(run)
     policy(lap.observations[FRAME])
     return lap.observations[FRAME], policy.prompted
 

@@ -9,11 +9,12 @@ whenever the car strays or stops. Only the scripted frames are imitated.
 
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from p3o_teleop.envs.laps import nearest_tile
 from p3o_teleop.envs.scripted import ScriptedDriver
+from p3o_teleop.errors import TooLowError
 from p3o_teleop.spec import (
     DRIVING_SEEDS,
     EPISODE_FRAMES,
@@ -49,14 +50,15 @@ def corrected_episode(run, variant, track):
 
 def score_after_corrections(method, variant, seed, run):
     episodes = [scripted_lap(variant, seed, 0)]
-    with closing(Runner.create(run, variant, RunConfig(method, seed=seed))) as training:
-        for lesson in range(ROUNDS + 1):
-            if lesson:
-                track = DRIVING_SEEDS[500_000 + ROUNDS * seed + lesson]
+    with closing(Runner.create(run, variant, RunConfig(method, seed=seed))) as runner:
+        for round_number in range(ROUNDS + 1):
+            if round_number:
+                track = DRIVING_SEEDS[500_000 + ROUNDS * seed + round_number]
                 episodes.append(corrected_episode(run, variant, track))
-            training.set_demonstrations(episodes)
-            while not training.done:
-                training.step()
+            with suppress(TooLowError):  # A low score is a result too.
+                runner.set_demonstrations(episodes)
+                while not runner.done:
+                    runner.step()
     corrected = sum(int(episode.usable().sum()) for episode in episodes[1:])
     return evaluate(run, variant, TRACKS, cores=1).mean, corrected
 

@@ -1,4 +1,4 @@
-"""A method of your own: fit the source's first layers to the lap, then tune all of it by PPO.
+"""A method of your own: fit the source's first layers to the data, then tune all with PPO.
 
 p3o transfer laps --out run --method examples/own_method.py:method
 """

@@ -1,11 +1,16 @@
 """Files that were written in each format version. They are never made again, and must open."""
 
+import json
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 from p3o_datasets import Range, open_store
 from p3o_datasets.store.verification import verify
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer import evaluate
+from p3o_trainer.policy_files import SHIPPED_SOURCE, pack, unpack
+from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
 
 FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
@@ -29,3 +34,35 @@ def test_a_run_of_format_1_has_its_curve_and_a_policy_that_laps():
     )
     assert run.metrics()[0].score < 0 < 900 < run.metrics()[-1].best
     assert evaluate(run.path, tracks=4, engine="fast").mean > 900
+
+
+def test_a_run_of_format_1_resumes_with_its_settings_under_their_new_names(tmp_path):
+    path = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    record = json.loads((path / "run.json").read_text())
+    record["config"]["settings"] = {"cars": 4, "Reinforce.smoothing": 0.8, "Imitate.minibatch": 8}
+    (path / "run.json").write_text(json.dumps(record))
+    # The sample has no source or checkpoint. This is a checkpoint's header as 0.1.0 wrote it.
+    spent = {"seconds": 3.9, "frames": 16_886}
+    header = {"spent": spent, "lessons": 1, "stage": 3, "spent_before_stage": spent}
+    header |= dict.fromkeys(("seconds_renewed_at", "updates", "updates_scored", "scores"), 0)
+    weights = unpack((path / "best.safetensors").read_bytes())[0]
+    weights = {f"agent.{name}": weight for name, weight in weights.items()}
+    (path / "checkpoint.safetensors").write_bytes(pack(weights, header | {"last_gain": 0}))
+    shutil.copy(SHIPPED_SOURCE, path / "source.safetensors")
+
+    with closing(Runner.resume(path)) as runner:
+        *_, bc, ppo = runner.method.stages
+        assert (bc.minibatch_size, ppo.num_envs, ppo.gae_lambda) == (8, 4, 0.8)
+        assert (runner.stage, runner.state.snapshots, runner.best_score > 900) == (
+            "step 2",
+            1,
+            True,
+        )
+
+
+def test_a_run_of_format_2_has_its_hyperparameters_and_diagnostics():
+    run = Run.open(FORMAT_1.with_name("format-2") / "run")
+    assert (run.record.format, run.config.settings) == (2, {"num_envs": 16})
+    assert [stage.kind for stage in run.record.stages] == ["Align", "Align", "BC", "PPO"]
+    assert run.record.stages[-1].settings["num_envs"] == 16
+    assert 0 < run.metrics()[-1].stats["entropy"] < 3
