@@ -66,29 +66,37 @@ def simulator() -> Iterator[Row]:
         yield from (pool, ours.beside(pool))
 
     sizes = {
-        cars: _step_rate(f"fast, {cars:,} cars", _fast(cars), cars, 80_000 // cars, ZOOM_IN_FRAMES)
-        for cars in (256, 16, 4096)
+        num_envs: _step_rate(
+            f"fast, {num_envs:,} cars",
+            _fast(num_envs),
+            num_envs,
+            80_000 // num_envs,
+            ZOOM_IN_FRAMES,
+        )
+        for num_envs in (256, 16, 4096)
     }
     yield from (row.beside(ours) for row in sizes.values())
     if (cores := usable_cores()) > 1:
-        for cars in (256, 4096):
-            name, many = f"fast, {cars:,} cars, {cores} threads", _fast(cars, threads=cores)
-            yield _step_rate(name, many, cars, 160_000 // cars, ZOOM_IN_FRAMES).beside(sizes[cars])
+        for num_envs in (256, 4096):
+            name, many = f"fast, {num_envs:,} cars, {cores} threads", _fast(num_envs, threads=cores)
+            yield _step_rate(name, many, num_envs, 160_000 // num_envs, ZOOM_IN_FRAMES).beside(
+                sizes[num_envs]
+            )
     variants = [
         _step_rate(f"fast, slowest variant: {name}", _fast(32, name), 32) for name in BUILT_IN
     ]
     yield min(variants, key=lambda row: row.value).beside(ours)
 
 
-def _fast(cars: int, variant: str = "env1", threads: int = 1) -> Any:
-    return gymnasium.make_vec(_FAST, cars, variant=variant, threads=threads)
+def _fast(num_envs: int, variant: str = "env1", threads: int = 1) -> Any:
+    return gymnasium.make_vec(_FAST, num_envs, variant=variant, threads=threads)
 
 
 def _step_rate(
-    name: str, environments: Any, cars: int, steps: int = _EPISODE, warm_up: int = 2
+    name: str, environments: Any, num_envs: int, steps: int = _EPISODE, warm_up: int = 2
 ) -> Row:
     """Random actions mostly brake, so the road stays in view, which is the costly case."""
-    actions = np.random.default_rng(0).uniform(LOW, HIGH, (16, cars, 3)).astype(np.float32)
+    actions = np.random.default_rng(0).uniform(LOW, HIGH, (16, num_envs, 3)).astype(np.float32)
     environments.reset()
     for step in range(-warm_up, steps):
         if step == 0:
@@ -96,7 +104,7 @@ def _step_rate(
         _frames, *_ = environments.step(actions[step % len(actions)])
     seconds = time.perf_counter() - started
     environments.close()
-    return Row(name, cars * steps / seconds, "steps/s")
+    return Row(name, num_envs * steps / seconds, "steps/s")
 
 
 def ppo() -> Iterator[Row]:
