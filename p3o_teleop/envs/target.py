@@ -18,7 +18,7 @@ from p3o_teleop.spec import EPISODE_FRAMES, Actions, Pixels, Pose, as_actions
 from p3o_teleop.variants import Variant, VariantLike, load_variant
 
 if TYPE_CHECKING:  # These import numba, which a command such as `p3o data list` does not need.
-    from p3o_teleop.sim.batch import Simulator
+    from p3o_teleop.sim.batch import Flags, Simulator
     from p3o_teleop.sim.track import Track
 
 Engine = Literal["gymnasium", "fast"]
@@ -81,6 +81,11 @@ class TargetEnv(ABC):
         """The track of this episode, if the environment exposes it."""
         return None
 
+    @property
+    def visited(self) -> "Flags | None":
+        """Whether the car has touched each tile of the track, if the environment exposes it."""
+        return None
+
     @abstractmethod
     def _reset(self) -> Pixels | None:
         """Start from `seed` and `look_seed`. Return the first frame if it was drawn anyway."""
@@ -107,6 +112,10 @@ class Box2DEnv(TargetEnv):
     @property
     def track(self) -> "Track":
         return self.unwrapped.course
+
+    @property
+    def visited(self) -> "Flags":
+        return self.unwrapped.visited
 
     def _reset(self) -> Pixels:
         return self.unwrapped.reset(seed=self.seed, options={"look_seed": self.look_seed})[0]
