@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device
+# The protocol has the same two names, but it imports variants, which the networks must not.
+DEFAULT_METHOD = "p3o-repaint"
+Device = Literal["auto", "cpu", "cuda", "mps"]
 
 Size = Literal[48, 96]
 ActionKind = Literal["discrete", "gaussian"]
