@@ -7,6 +7,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePath
@@ -34,7 +35,7 @@ from p3o_datasets.store.schema import (
     unseal,
 )
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.utils.files import fsync, rename, sync_folder, write_atomically
+from p3o_teleop.utils.files import rename, sync_folder, write_atomically
 
 Parsed = TypeVar("Parsed")
 Root = Path | zipfile.Path
@@ -43,6 +44,7 @@ EPISODES, LABELS, INCOMING = "episodes", "labels", "incoming"
 REMOVED = f"{LABELS}/removed"
 """Holds the labels of removed episodes, which apply again if a merge brings the episode back."""
 REPLACED_SUFFIX = ".replaced"
+_SYNC_THREADS = 32
 HAND_INS = "hand-ins.json"
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError
 """The exceptions that zipfile raises for a damaged, encrypted or unsupported archive."""
@@ -197,6 +199,13 @@ def settle_replacement(root: Path, replaced: Path) -> None:
     shutil.rmtree(replaced, ignore_errors=True)
 
 
+def _sync_file(path: Path) -> None:
+    # On macOS this stops short of flushing the drive's cache, which is slow. The next sync of the
+    # journal or the labels flushes it for every file, before the episode is published.
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
 class Draft:
     """An episode's folder while it is being written. Readers never look in it.
 
@@ -222,14 +231,12 @@ class Draft:
             draft.remove()
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """Write files durably. Syncing them after all are written lets the disk batch the work."""
+        """Write and sync files. Syncs that run at the same time share one flush of the disk."""
         for key, data in files.items():
             (self.path / key).parent.mkdir(parents=True, exist_ok=True)
             (self.path / key).write_bytes(data)
-        for number, key in enumerate(files, 1):
-            with (self.path / key).open("r+b") as file:
-                # On macOS `fsync` flushes the drive's whole cache, which is slow and needed once.
-                (fsync if number == len(files) else os.fsync)(file.fileno())
+        with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+            list(pool.map(_sync_file, (self.path / key for key in files)))
 
     def publish(self, info: Info, labels: Labels, *, repairing: bool = False) -> bool:
         """Move the folder among the episodes, and return whether it was needed.
@@ -239,8 +246,8 @@ class Draft:
         """
         target = self.root / EPISODES / info.id
         self.write(metadata_files(info))
-        for name in ("", *info.layouts()):
-            sync_folder(self.path / name)
+        with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+            list(pool.map(sync_folder, (self.path / name for name in ("", *info.layouts()))))
         with store_lock(self.root):
             old = info
             with suppress(DamagedError):
