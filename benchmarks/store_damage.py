@@ -32,6 +32,7 @@ from p3o_datasets import (
 from p3o_datasets.formats.exporting import export
 from p3o_datasets.formats.importing import Options, import_episodes
 from p3o_datasets.store import schema
+from p3o_datasets.store.merging import merge
 from p3o_datasets.store.verification import verify
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.errors import BadInputError, P3OError
@@ -63,7 +64,7 @@ def build(path):
 
 
 def contents(store):
-    """All that a reader can get, by episode."""
+    """Return everything that a reader can get, by episode."""
     found = {}
     for episode in store.everything():
         with suppress(DamagedError):
@@ -73,7 +74,7 @@ def contents(store):
 
 
 def judge(path, victim, truth):
-    """What came of damage to one file: "detected", "harmless", or a fault in capitals."""
+    """Return the outcome of damage to a file: "detected", "harmless", or a fault in capitals."""
     try:
         store = open_store(path)
     except BadInputError as error:
@@ -129,7 +130,7 @@ def mutate(data, rng):
 
 
 def mutate_under_checksum(data, rng):
-    """Mend the checksum afterwards, so that the mutation reaches the parser behind it."""
+    """Fix the checksum afterwards, so that the mutation reaches the parser behind it."""
     head, found, rest = data.partition(b'{"crc32c":')
     if not found:
         return schema.with_checksum(mutate(data[: -schema.CHECKSUM_BYTES], rng))
@@ -142,11 +143,17 @@ def read_everything(path):
     store = open_store(path)
     verify(store, simulating=False)
     for episode in store.everything():
-        episode.usable(["bad"]), episode.labels.summary(), episode.drivers, episode.observations
+        (
+            episode.usable(["bad"]),
+            episode.labels.summary(),
+            episode.labels.conflicts(),
+            episode.drivers,
+            episode.observations,
+        )
 
 
 def fuzz_targets(store, scratch):
-    """Name to (the files to mutate, how to mutate one, what reads them)."""
+    """Return, by name, the files to mutate, how to mutate one, and what reads them."""
     path, first = store.path, store[0]
     (scratch / "wire").write_bytes(episode_to_bytes(first))
     export(store[:1], "zip", scratch / "store.zip", print)
@@ -167,6 +174,10 @@ def fuzz_targets(store, scratch):
         shutil.copy(scratch / "journal", scratch / "dead" / "incoming" / live.name)
         read_everything(scratch / "dead")
 
+    def hand_in():
+        shutil.rmtree(scratch / "class", ignore_errors=True)
+        merge(scratch / "class", [scratch / "store.zip"], name_drivers=True)
+
     def importer(name):
         options = Options(BUILT_IN["env1"])
         return lambda: import_episodes([scratch / name], scratch / "imported", options)
@@ -179,6 +190,7 @@ def fuzz_targets(store, scratch):
         "markers": ([path / "zarr.json"], mutate, lambda: read_everything(path)),
         "journal": ([scratch / "journal"], mutate, recover),
         "zip": ([scratch / "store.zip"], mutate, lambda: read_everything(scratch / "store.zip")),
+        "hand-in": ([scratch / "store.zip"], mutate, hand_in),
         "wire": (
             [scratch / "wire"],
             mutate,

@@ -183,7 +183,9 @@ class _Merger:
         target = self._store
         for cause in (source.damaged | source.lost()).values():
             self._fail(place, cause)
-        if not source.ids():
+        if any(each.stem not in source.damaged for each in place.path.glob("incoming/*.journal")):
+            self.report.notes.append(f"{place.shown} is still recording; merge it again afterwards")
+        elif not source.ids():
             self.report.notes.append(f"{place.shown} has no episodes")
         for episode in source.everything():
             try:

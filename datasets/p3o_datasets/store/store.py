@@ -347,7 +347,9 @@ def _unfinished(root: zipfile.Path) -> dict[str, str]:
     return {
         file.stem: f"episode {file.stem[:SHORT_ID]} is unfinished; `p3o data merge` recovers it"
         for file in files
-        if file.suffix == ".journal" and re.match(ID_PATTERN, file.stem)
+        if file.suffix == ".journal"
+        and re.match(ID_PATTERN, file.stem)
+        and not (root / EPISODES / file.stem).exists()
     }
 
 
