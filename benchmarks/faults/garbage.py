@@ -74,6 +74,7 @@ def malformed(random):
             messages.Restart(JOB, "run"),
             messages.Pair(bytes(32), "name"),
         ),
+        messages.Remove(JOB, (episode.id, "../escape")),
         whole(labels, episode.id),
     )
 

@@ -27,8 +27,8 @@ from p3o_trainer.experiments.laps import scripted_lap
 ROOT = Path(__file__).parents[2]
 VARIANT = load_variant("env6")
 PATIENCE_SECONDS = 120
-BRIEF = Plan("p3o-repaint-step1", seconds=2, frames=20_000)
-"""Real training, and little of it."""
+BRIEF = Plan("p3o-repaint-step1", frames=10_000)
+"""A short run that succeeds. It is limited by frames, so a slow machine cannot make it fail."""
 
 
 def wait_for(condition, what, seconds=PATIENCE_SECONDS):
@@ -51,14 +51,14 @@ def lap(frames=200, variant=VARIANT):
 
 
 def contents(store):
-    """All that a store holds, in a form that can be compared."""
+    """The episodes that a store offers for training, in a form that can be compared."""
     return {
         episode.id: (
             episode.info,
-            episode.labels,
+            episode.labels.digest(),
             hash(tuple(map(episode.read, episode.info.chunk_keys()))),
         )
-        for episode in open_store(store).everything()
+        for episode in open_store(store)
     }
 
 
@@ -94,7 +94,7 @@ class Victim:
         wait_for(lambda: self._told.stat().st_size, "a victim to start")
 
     def kill(self):
-        """When it was killed, and what it had told of by then."""
+        """Kill it, and return the time of the kill and the events that it had reported."""
         assert self.process.poll() is None, "a victim ended by itself"
         # The clock is read first: a dying process may take this one's core for a while.
         killed_at = time.time()
@@ -110,11 +110,12 @@ class Victim:
 class Trainer:
     """`p3o serve` on a free port, which it keeps when it is started again."""
 
-    def __init__(self, folder, *, bind="127.0.0.1:0", prefix=(), home=None):
+    def __init__(self, folder, *options, bind="127.0.0.1:0", prefix=(), home=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.workspace, self.address = folder / "workspace", bind
         self._log, self._out, self._prefix = folder / "stderr", folder / "stdout", prefix
         self._environment = os.environ | ({"P3O_HOME": str(home)} if home else {})
+        self._options = options
         self.start()
         listening = wait_for(lambda: re.search(r"listening on (\S+),", self.log), "the trainer")
         self.address = listening[1]
@@ -123,7 +124,10 @@ class Trainer:
         command = [*P3O, "serve", "--workspace", self.workspace, "--bind", self.address]
         with self._log.open("ab") as log, self._out.open("ab") as out:
             self.process = subprocess.Popen(
-                [*self._prefix, *command], stdout=out, stderr=log, env=self._environment
+                [*self._prefix, *command, *self._options],
+                stdout=out,
+                stderr=log,
+                env=self._environment,
             )
 
     @property
@@ -142,10 +146,11 @@ class Trainer:
 
     def holds(self, store):
         """Whether one of its jobs has exactly this store's episodes and labels."""
-        revisions = open_store(store).revisions()
-        copies = (each for each in self.stores() if (each / "labels").is_dir())
-        copy = next((each for each in copies if open_store(each).revisions() == revisions), None)
-        return copy is not None and contents(copy) == contents(store)
+        wanted = contents(store)
+        copies = (open_store(each) for each in self.stores() if (each / "labels").is_dir())
+        return any(
+            set(each.ids()) == set(wanted) and contents(each.path) == wanted for each in copies
+        )
 
     def family(self):
         """Its processes, by the last word of the module that each runs."""

@@ -23,7 +23,7 @@ def megabytes(trainer):
 
 def run(folder, seed, clients, watchers, rounds, round_seconds, frames):
     """Each round: every client adds a lap and a label, one restarts, a watcher is replaced."""
-    plan = Plan(BRIEF.method, seconds=round_seconds / 8)
+    plan = Plan(BRIEF.method)
     stores = [create_store(folder / f"store-{index}") for index in range(clients)]
     with Trainer(folder / "trainer") as trainer, ExitStack() as links:
         senders = [links.enter_context(open_link(trainer.address)) for _ in stores]

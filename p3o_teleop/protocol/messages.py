@@ -3,9 +3,10 @@
 Each network request is safe to repeat, so a client that gets no reply sends it again.
 """
 
+import hashlib
 from enum import StrEnum
 from math import isqrt
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -15,12 +16,18 @@ from p3o_teleop.errors import BadInputError, P3OError, suggest
 from p3o_teleop.spec import Pixels, Pose
 from p3o_teleop.variants import Variant
 
-VERSION = 1
+if TYPE_CHECKING:
+    from p3o_datasets import Labels
+    from p3o_datasets.store.schema import Info
+
+VERSION = 2
 KEY_BYTES = 32
 
 REQUEST_BYTES_LIMIT = 2 * 2**20
 REPLY_BYTES_LIMIT = 64 * 2**20
 PIECE_BYTES = 2**18
+EPISODE_LIMIT = 20_000
+"""The most episodes in one job."""
 METRICS_PER_REPLY = 2_000
 
 PUSHED = 0
@@ -104,7 +111,7 @@ class Status(Message, frozen=True):
     method: str = ""
     methods: tuple[str, ...] = ()
     run: str = ""
-    """The run's folder on the trainer's machine, once it exists."""
+    """The run's folder, once it exists. A paired client gets only the folder's name."""
     episodes: int = 0
     """How many of the job's episodes the trainer holds, without the deleted ones."""
     lap_score: float | None = None
@@ -128,9 +135,6 @@ class Decision(Message, frozen=True):
         return np.frombuffer(self.rgb, np.uint8).reshape(side, side, 3) if side else None
 
 
-Sight = Decision
-
-
 class Preview(Message, frozen=True):
     """One frame of the agent and the unprompted source on one track, on the fast engine."""
 
@@ -142,11 +146,8 @@ class Preview(Message, frozen=True):
     ghost: Pose | None
     """The pose in the latest episode at this frame, if this is that episode's track."""
     decision: Decision
-    """It is sent empty between decisions to save bandwidth, and the link fills it in."""
-
-    @property
-    def sight(self) -> Decision:
-        return self.decision
+    decided: bool = True
+    """If false, `decision` is sent empty to save bandwidth, and the link repeats the last one."""
 
 
 # Requests from a window to a trainer.
@@ -164,8 +165,8 @@ class Watch(Message, frozen=True):
 
     job: Name | None
     """None follows whichever job the trainer is on."""
-    run: Annotated[str, Meta(max_length=4096)] = ""
-    """The run that `since` counts in. It is only ever compared."""
+    run_id: Name = ""
+    """The run that `since` counts in."""
     since: Count = 0
 
 
@@ -187,6 +188,15 @@ class Check(Message, frozen=True):
     """Request the job's Manifest. The reply is Closed if the job must be opened first."""
 
     job: Name
+    digest: Name = ""
+    """The digest of the client's own manifest. Training waits briefly for the copy to match it."""
+
+
+class Remove(Message, frozen=True):
+    """Remove these episodes from the trainer's copy."""
+
+    job: Name
+    episodes: Annotated[tuple[Name, ...], Meta(max_length=EPISODE_LIMIT)]
 
 
 class Upload(Message, frozen=True):
@@ -199,7 +209,7 @@ class Upload(Message, frozen=True):
     offset: Count
     data: Annotated[bytes, Meta(max_length=PIECE_BYTES)]
     labels_of: Name | None = None
-    """The episode, if these are labels. They count only if their revision is newer."""
+    """The episode's id, if these are labels. They replace the labels that the trainer has."""
 
 
 class Pause(Message, frozen=True):
@@ -209,11 +219,11 @@ class Pause(Message, frozen=True):
 
 class Restart(Message, frozen=True):
     job: Name
-    run: Annotated[str, Meta(max_length=4096)]
+    run_id: Name
     """The run to replace. If it is no longer the current run, the request has no effect."""
 
 
-JobRequest = Watch | Fetch | Open | Check | Upload | Pause | Restart
+JobRequest = Watch | Fetch | Open | Check | Remove | Upload | Pause | Restart
 Request = Pair | JobRequest
 
 
@@ -222,6 +232,8 @@ Request = Pair | JobRequest
 
 class Update(Message, frozen=True):
     status: Status
+    run_id: str = ""
+    """Identifies the run without giving its path."""
     variant: Variant | None = None
     """Sent when the run is not the one that was asked about. The metrics then count from 0."""
     metrics: tuple[Metric, ...] = ()
@@ -234,9 +246,25 @@ class Weights(Message, frozen=True):
     """A whole safetensors file."""
 
 
+class EpisodeVersion(Struct, frozen=True, array_like=True):
+    """Two copies of an episode have equal versions if their frames and labels are the same."""
+
+    frames: str = ""
+    labels: str = ""
+
+    @classmethod
+    def of(cls, info: "Info", labels: "Labels") -> "EpisodeVersion":
+        # Frames never change, except that a merge can replace an interrupted episode.
+        return cls(f"{info.frames} {info.ending}", labels.digest())
+
+
 class Manifest(Message, frozen=True):
-    revisions: dict[str, int]
-    """The labels' revision for each episode that is safely on the trainer's disk."""
+    """The episodes that are safely on the trainer's disk, by id."""
+
+    episodes: dict[str, EpisodeVersion] = {}
+
+    def digest(self) -> str:
+        return hashlib.sha256(msgpack.encode(self.episodes, order="sorted")).hexdigest()
 
 
 class Received(Message, frozen=True):
@@ -302,7 +330,6 @@ class TrainRequest(Message, frozen=True):
     """It changes when the run, an episode or a label does."""
     train: bool
     """If false, the worker opens the run but does not train it."""
-    device: Device
 
 
 class WorkerReady(Message, frozen=True):
@@ -322,8 +349,8 @@ class PreviewRequest(Message, frozen=True):
     """Tells the preview process what to drive. With no run, it idles."""
 
     run: str = ""
-    latest: bool = False
-    """Whether to drive the weights in training instead of the best ones."""
+    policy: str = ""
+    """The policy file to drive. It is loaded again whenever it is replaced."""
     store: str = ""
     lap: str = ""
     """The id of the episode in that store whose track to use, and to show as a ghost."""

@@ -8,7 +8,7 @@ from p3o_recorder.link import open_link
 @pytest.fixture(scope="package")
 def trainer(tmp_path_factory):
     """One for all the tests, since starting one takes seconds."""
-    with Trainer(tmp_path_factory.mktemp("trainer")) as trainer:
+    with Trainer(tmp_path_factory.mktemp("trainer"), "--disk-limit=0.031") as trainer:
         yield trainer
     assert "Traceback" not in trainer.log
 

@@ -2,13 +2,14 @@
 
 import re
 import socket
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 import zmq
 
-from benchmarks.faults.rig import VARIANT, lap, wait_for
+from benchmarks.faults.rig import BRIEF, VARIANT, lap, wait_for
 from p3o_recorder.link import open_link, open_watch
 from p3o_recorder.link.channel import RefusedError
 from p3o_teleop.errors import BadInputError
@@ -16,6 +17,8 @@ from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.address import Address
 from p3o_teleop.protocol.auth import Invitation, own_keys
 from p3o_teleop.protocol.messages import State
+from p3o_trainer.service.command import serve
+from p3o_trainer.service.server import hide_paths
 from tests.commands import refusal
 
 
@@ -68,6 +71,79 @@ def test_a_pairing_line_admits_one_machine_until_its_file_is_deleted(trainer, be
     assert code not in shown
 
 
+def test_a_paired_machine_sees_no_paths_and_has_a_disk_limit(trainer, become, store):
+    become("laptop", trainer.codes()[-1])
+    with open_link(trainer.address) as link:
+        link.teach(store.path, VARIANT, BRIEF)
+        name = wait_for(lambda: link.synced and link.status.run, "a run")
+        assert name in [run.name for run in trainer.runs()]
+
+        # The limit has room for one new run, and not for a second.
+        link.restart()
+        assert "0.031 GB" in wait_for(
+            lambda: "GB" in (text := link.status.detail) and text, "the refusal"
+        )
+        assert link.status.run == name
+
+    with closing(trainer.channel()) as channel:
+        assert "/" not in channel.ask(messages.Watch(None), messages.Update).status.run
+        with pytest.raises(RefusedError, match="--disk-limit"):
+            channel.ask(messages.Open("another", VARIANT, BRIEF), messages.Done)
+        job = messages.Upload(link._job(), "large", 40_000_000, 0, b"x")
+        with pytest.raises(RefusedError, match="--disk-limit"):
+            channel.ask(job, messages.Received)
+
+
+@pytest.mark.parametrize(
+    ("reason", "shown"),
+    [
+        ("/srv/my lab/jobs/3f/job.json is damaged", "job.json is damaged"),
+        (
+            "[Errno 13] Permission denied: '/var/tmp/x.lock'",
+            "[Errno 13] Permission denied: 'x.lock'",
+        ),
+        (r"the best policy is kept in C:\\data\\runs\\a", "the best policy is kept in a"),
+        ("cannot write in /srv/my lab", "cannot write in /_"),
+        ("bad and/or idle at 50 frames/s", "bad and/or idle at 50 frames/s"),
+    ],
+)
+def test_paths_are_cut_from_the_text_of_a_reply(reason, shown):
+    folder = Path("/srv/my lab")
+    assert hide_paths(messages.Refusal(reason), folder).reason == shown
+    update = messages.Update(messages.Status(detail=reason, run="/srv/my lab/runs/a"))
+    assert hide_paths(update, folder).status == messages.Status(detail=shown, run="a")
+
+
+def test_a_tunnel_that_drops_the_handshake_is_not_blamed_on_the_key():
+    def drop_every_connection():
+        with suppress(OSError):
+            while True:
+                tunnel.accept()[0].close()
+
+    with socket.create_server(("127.0.0.1", 0)) as tunnel:
+        threading.Thread(target=drop_every_connection, daemon=True).start()
+        with open_link(str(Address(*tunnel.getsockname()))) as link:
+            status = wait_for(lambda: (now := link.status).detail and now, "a report")
+    assert status.state is State.GONE
+    assert "key" not in status.detail
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"show": Path("run"), "workspace": Path("p3o-data")}, "--workspace"),
+        ({"show": Path("run"), "device": "cpu"}, "--device"),
+        ({"show": Path("run"), "disk_limit": 1}, "--disk-limit"),
+        ({"embedded": True, "bind": "127.0.0.1:0"}, "--bind"),
+        ({"disk_limit": 0}, "--disk-limit"),
+        ({"disk_limit": float("nan")}, "--disk-limit"),
+    ],
+)
+def test_serve_refuses_an_option_that_it_could_not_honour(options, named):
+    with pytest.raises(BadInputError, match=named):
+        serve(**options)
+
+
 def test_an_invitation_is_good_for_nothing_but_pairing(trainer, monkeypatch):
     monkeypatch.setenv("P3O_PAIR", trainer.codes()[-1])
     guest = trainer.channel(Invitation.from_environment().guest)
@@ -90,7 +166,7 @@ def test_a_client_with_no_encryption_gets_no_further_than_the_handshake(trainer)
 def test_another_version_is_refused_by_number(trainer, monkeypatch):
     monkeypatch.setattr(messages, "VERSION", 99)
     with open_link(trainer.address) as link:
-        assert "version 1 and this one version 99" in refused(link)
+        assert "version 2 and this one version 99" in refused(link)
 
 
 def test_a_trainer_that_is_not_there_is_reported_and_laps_wait(store):

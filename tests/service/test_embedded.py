@@ -2,11 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 from benchmarks.faults.rig import VARIANT, kill, lap, wait_for
-from p3o_recorder.link import open_watch
+from p3o_recorder.link import open_link, open_watch
 from p3o_teleop.protocol.address import running_trainer
-from p3o_trainer.config import RunConfig
-from p3o_trainer.runner.creation import create_run
+from p3o_teleop.protocol.messages import State
+from p3o_trainer.config import PolicyConfig, RunConfig
+from p3o_trainer.nets.agent import Agent
+from p3o_trainer.policy_files import encode_policy
 from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
 
@@ -48,6 +52,21 @@ def test_with_no_trainer_the_newest_run_is_watched_even_a_demos(tmp_path, monkey
     monkeypatch.setenv("P3O_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     for folder in "p3o-data/runs/older", "p3o-data/demo-1/runs/newer":
-        create_run(Path(folder), VARIANT, RunConfig())
+        Runner.create(Path(folder), VARIANT, RunConfig()).close()
     with open_watch(None) as link:
         assert Path(wait_for(lambda: link.status.run, "the run")).name == "newer"
+
+
+def test_a_run_with_a_gaussian_policy_gets_previews(tmp_path):
+    source = encode_policy(Agent(PolicyConfig(actions="gaussian")), VARIANT)
+    Runner.create(tmp_path / "run", VARIANT, RunConfig(), source).close()
+    with open_watch(str(tmp_path / "run")) as link:
+        wait_for(lambda: link.previews > 8, "previews")
+        assert link.preview.decision.prompted is not None
+
+
+def test_an_embedded_trainer_that_cannot_start_is_reported_as_failed(tmp_path):
+    missing = "mps" if torch.cuda.is_available() else "cuda"
+    with open_link("embedded", tmp_path, missing) as link:
+        wait_for(lambda: link.status.state is State.FAILED, "the failure")
+        assert missing in link.status.detail

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from msgspec import msgpack
 
 from benchmarks.faults.rig import VARIANT, lap
-from p3o_datasets import Labels, episode_to_bytes, open_store
+from p3o_datasets import episode_to_bytes, open_store
+from p3o_datasets.store.labels import Range
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import digest
@@ -16,7 +17,7 @@ from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.variants import load_variant
 from p3o_trainer.config import RunConfig
 from p3o_trainer.runner.runner import Runner
-from p3o_trainer.service.jobs import Job, RetryLaterError
+from p3o_trainer.service.jobs import DiskLimit, Job, RetryLaterError
 from p3o_trainer.service.scheduler import RunViewer
 from p3o_trainer.service.uploads import StoreCopy
 
@@ -49,13 +50,76 @@ def test_episodes_are_stored_once_however_their_pieces_are_repeated_and_mixed(st
         assert all((each.observations == episodes[0].observations).all() for each in stored)
 
 
-def test_labels_that_arrive_late_do_not_undo_newer_ones(tmp_path):
-    copy, episode = StoreCopy(tmp_path / "store", VARIANT), lap(10)
+def test_labels_replace_the_copys_even_if_they_are_older(tmp_path, store):
+    copy, episode = StoreCopy(tmp_path / "copy", VARIANT), lap(10)
+    store.add(episode)
+    older = store.edit_labels(episode.id, lambda old: old.with_tag("good"))
+    store.edit_labels(episode.id, lambda old: old.with_tag("bad"))
+    give(copy, store[episode.id])
+    copy.take(*pieces(msgpack.encode(older), labels_of=episode.id))
+    assert open_store(copy.path)[episode.id].labels.tags == ("good",)
+
+
+def test_a_damaged_episode_in_the_copy_is_replaced_when_it_is_sent_again(tmp_path):
+    copy, episode = StoreCopy(tmp_path / "copy", VARIANT), lap(10)
     give(copy, episode)
-    for labels in Labels(revision=2, deleted=True), Labels(revision=1, note="older"):
-        copy.take(*pieces(msgpack.encode(labels), labels_of=episode.id))
-    assert copy.contents.revisions == {episode.id: 2}
-    assert (copy.contents.episodes, copy.contents.lap) == (0, None)
+    whole = copy.contents.manifest
+    (copy.path / "labels" / f"{episode.id}.json").write_text("damaged")
+    copy = StoreCopy(copy.path, VARIANT)
+    assert copy.contents.manifest != whole
+    assert not copy.contents.episodes
+    give(copy, episode)
+    assert copy.contents.manifest == StoreCopy(copy.path, VARIANT).contents.manifest == whole
+
+
+def test_a_finished_job_trains_again_when_a_withdrawn_episode_returns(tmp_path):
+    episode = lap(10)
+    with closing(Job(tmp_path, "job", VARIANT)) as job:
+        job.follow(Plan())
+        give(job.copy, episode)
+        job.finish(job.data_version)
+        job.copy.remove([episode.id])
+        job.start(job.data_version)
+        give(job.copy, episode)
+        assert job.has_work
+
+
+@pytest.mark.parametrize("withdrawal", ["removed", "marked bad"])
+def test_a_run_is_outdated_once_its_frames_are_withdrawn(tmp_path, withdrawal):
+    episode = lap()
+    with closing(Job(tmp_path, "job", VARIANT)) as job:
+        job.follow(Plan())
+        give(job.copy, episode)
+        with closing(Runner.create(job.run, VARIANT, RunConfig())) as runner:
+            runner.set_demonstrations([episode])
+        give(job.copy, lap(10))
+        assert not job.is_outdated
+        if withdrawal == "removed":
+            job.copy.remove([episode.id])
+        else:
+            labels = episode.labels.with_range(Range(100, 150, "bad"))
+            job.copy.take(*pieces(msgpack.encode(labels), labels_of=episode.id))
+        assert job.is_outdated
+
+
+def test_the_disk_limit_covers_all_of_a_clients_jobs_and_runs_and_no_one_elses(tmp_path):
+    def limit():
+        return DiskLimit(tmp_path, 1_000_000, {})
+
+    for name, owner in ("a", "laptop"), ("b", "laptop"), ("c", "desktop"):
+        with closing(Job(tmp_path, name, VARIANT)) as job:
+            limit().assign(job, owner)
+            job.follow(Plan())
+            job.run.mkdir(parents=True)
+            (job.run / "weights").write_bytes(bytes(400_000))
+    limit().charge("desktop", 300_000)
+    limit().charge(None, 10**12)
+    with pytest.raises(BadInputError, match=r"0\.001 GB .* --disk-limit"):
+        limit().charge("laptop", 300_000)
+    running = limit()
+    running.charge("laptop", 150_000)
+    with pytest.raises(BadInputError):
+        running.charge("laptop", 150_000)
 
 
 def test_a_job_refuses_an_episode_in_another_variant(tmp_path):

@@ -1,5 +1,6 @@
 """A window's link to a real trainer."""
 
+import shutil
 import sys
 from contextlib import closing
 
@@ -9,13 +10,14 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.faults.rig import BRIEF, VARIANT, lap, wait_for
-from p3o_datasets import create_store, open_store
+from p3o_datasets import Episode, create_store, open_store
 from p3o_recorder.link import InferenceClient, open_watch
 from p3o_teleop.protocol.messages import Plan, State
 from p3o_teleop.variants import load_variant
 from p3o_trainer import load_policy
+from p3o_trainer.evaluation.policy import LoadedPolicy
+from p3o_trainer.policy_files import decode_policy
 from p3o_trainer.runs import Run
-from tests.commands import p3o
 
 ENDLESS = Plan(seconds=3600)
 
@@ -77,9 +79,78 @@ def test_only_the_jobs_own_variant_is_sent_and_labels_from_elsewhere_follow(
     (copy,) = (each for each in map(open_store, trainer.stores()) if ours.id in each)
     assert copy.ids() == [ours.id]
 
-    assert p3o("data", "delete", store.path, ours.id).returncode == 0
+    store.edit_labels(ours.id, lambda old: replace(old, deleted=True))
     wait_for(lambda: link.status.episodes == 0, "the deletion to arrive")
-    assert copy[ours.id].labels == store[ours.id].labels
+    assert not copy.ids()
+
+
+def test_the_trainers_copy_follows_files_that_are_removed_restored_or_replaced(
+    trainer, connect, store, tmp_path
+):
+    removed, emptied, restored, full = episodes = [lap(10), lap(10), lap(10), lap()]
+    short = lap(10)
+    info = replace(short.info, id=full.id, started=full.info.started, ending="interrupted")
+    for episode in *episodes[:-1], Episode(info, short.labels, short.read):
+        store.add(episode)
+    labels = store.path / "labels" / f"{restored.id}.json"
+    backup = shutil.copy2(labels, tmp_path)
+    store.edit_labels(restored.id, lambda old: old.with_tag("bad"))
+    link = connect()
+    link.teach(store.path, VARIANT, ENDLESS)
+    link.pause()
+    assert reaches(link, State.PAUSED).episodes == 4
+    (copy,) = (each for each in map(open_store, trainer.stores()) if full.id in each)
+
+    shutil.rmtree(store.path / "episodes" / removed.id)
+    (store.path / "episodes" / emptied.id / next(emptied.info.chunk_keys())).unlink()
+    shutil.copy2(backup, labels)
+    store.add(full)
+    link.sync_now()
+    reaches(link, State.PAUSED)
+    assert set(copy.ids()) == {restored.id, full.id}
+    assert copy[restored.id].labels.tags == ()
+    assert np.array_equal(copy[full.id].actions, full.actions)
+
+
+def test_a_new_run_never_learns_from_an_episode_that_was_removed_while_offline(connect, store):
+    removed, kept = lap(), lap()
+    store.add(removed)
+    store.add(kept)
+    link = connect()
+    link.teach(store.path, VARIANT, BRIEF)
+    link.pause()
+    reaches(link, State.PAUSED)
+    link.close()
+
+    shutil.rmtree(store.path / "episodes" / removed.id)
+    link = connect()
+    link.teach(store.path, VARIANT, ENDLESS)
+    reaches(link, State.TRAINING)
+    run = wait_for(lambda: link.curve and Run.open(link.status.run), "training")
+    assert {used.episode for each in run.record.snapshots for used in each.episodes} == {kept.id}
+
+
+def test_after_every_episode_is_deleted_the_agent_is_the_source_again(connect, store):
+    def drives_like_source(data):
+        policy, source = LoadedPolicy(decode_policy(data)), load_policy()
+        frames = episode.observations[60:]
+        return all(np.array_equal(policy(frame), source(frame)) for frame in frames)
+
+    episode, received = lap(), []
+    store.add(episode)
+    link = connect()
+    link.feed_weights(lambda weights: received.append(weights.policy))
+    link.teach(store.path, VARIANT, BRIEF)
+    best = Run.open(reaches(link, State.FINISHED).run).best
+    wait_for(lambda: received[-1:] == [best.read_bytes()], "the trained policy")
+    assert not drives_like_source(received[-1])
+
+    store.edit_labels(episode.id, lambda old: replace(old, deleted=True))
+    link.sync_now()
+    reaches(link, State.WAITING)
+    wait_for(lambda: drives_like_source(received[-1]), "the window to get the source")
+    wait_for(lambda: drives_like_source(best.read_bytes()), "the run to forget the episode")
+    wait_for(lambda: (now := link.preview).frame > 50 and now.agent == now.source, "the preview")
 
 
 def test_a_second_job_is_kept_and_waits_its_turn(trainer, connect, store, tmp_path):
@@ -135,6 +206,13 @@ def test_a_job_with_no_frame_to_learn_from_says_so(connect, store):
     link = connect()
     link.teach(store.path, VARIANT, replace(BRIEF, only=("nobody",)))
     assert "nothing to learn from" in reaches(link, State.FAILED).detail
+
+
+def test_a_run_that_ends_unable_to_drive_is_reported_as_failed(connect, store):
+    store.add(lap())
+    link = connect()
+    link.teach(store.path, VARIANT, Plan("bc", seconds=0.01))
+    assert "training failed" in reaches(link, State.FAILED).detail
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limiting another process's files needs Linux")

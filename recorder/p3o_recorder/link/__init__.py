@@ -10,8 +10,7 @@ from p3o_teleop.protocol.auth import Invitation, own_keys
 from p3o_teleop.protocol.messages import Device
 from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
 
-__all__ = ["InferenceClient", "Link", "Pilot", "open_link", "open_watch"]
-Pilot = InferenceClient
+__all__ = ["InferenceClient", "Link", "open_link", "open_watch"]
 
 
 def open_link(trainer: str, workspace: Path = DATA_HOME, device: Device = "auto") -> Link:

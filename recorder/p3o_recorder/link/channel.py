@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from socket import create_connection
 from typing import Protocol, TypeVar
 
 import zmq
@@ -21,6 +22,8 @@ _KEY_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _NO_HANDSHAKE = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _BROKEN = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
 _POLL_MS = 100
+_HANDSHAKE_TRIES = 3
+_PROBE_SECONDS = 2
 _PAIR_AGAIN = "run `p3o serve --bind` there, and use the pairing line that it prints"
 
 
@@ -38,6 +41,14 @@ class KeyRefusedError(P3OError):
 
 class ClosedError(UnreachableError):
     """The job has to be opened again."""
+
+
+class HandshakeError(UnreachableError):
+    """The connection was closed during the handshake, by the trainer or by something in between."""
+
+
+class TrainerFailedError(UnreachableError):
+    """An embedded trainer has exited, and will not come back by itself."""
 
 
 class DeferredError(P3OError):
@@ -61,6 +72,21 @@ class Channel:
         self._number = messages.PUSHED
 
     def ask(self, request: Message, expected: type[Expected], timeout: float = 20) -> Expected:
+        """Send a request and return its reply.
+
+        A trainer that has another key cannot decrypt the handshake, so it closes the connection,
+        just as a broken tunnel does. The key is blamed only if that repeats while a ZeroMQ server
+        is answering at the address.
+        """
+        for _ in range(_HANDSHAKE_TRIES):
+            try:
+                return self._ask(request, expected, timeout)
+            except HandshakeError:
+                if self._stop.is_set() or not _greets(self._address()):
+                    raise
+        raise KeyRefusedError(f"the trainer at {self._address()} has an unknown key; {_PAIR_AGAIN}")
+
+    def _ask(self, request: Message, expected: type[Expected], timeout: float) -> Expected:
         self._number += 1
         try:
             self._connect()[0].send(messages.encode_envelope(self._number, request), zmq.NOBLOCK)
@@ -120,8 +146,9 @@ class Channel:
         if event & _KEY_REFUSED:
             return KeyRefusedError(f"{trainer} does not allow this key; {_PAIR_AGAIN}")
         if event & _NO_HANDSHAKE:
-            return KeyRefusedError(
-                f"{trainer} has another key than the one held here; {_PAIR_AGAIN}"
+            return HandshakeError(
+                f"the connection to {self._address()} closed before a trainer answered; "
+                "check that the trainer, and any tunnel to it, is running"
             )
         return UnreachableError(f"there is no connection to {trainer}")
 
@@ -140,6 +167,15 @@ class Channel:
             )
             socket.connect(f"tcp://{address}")
         return self._sockets
+
+
+def _greets(address: Address) -> bool:
+    """Whether a ZeroMQ server is there. It opens each connection with the byte 0xFF."""
+    try:
+        with create_connection(address, _PROBE_SECONDS) as probe:
+            return probe.recv(1) == b"\xff"
+    except OSError:
+        return False
 
 
 class StartingError(UnreachableError):
@@ -189,9 +225,9 @@ class Embedded:
             case Listening(port):
                 return Address(LOOPBACK, port)
             case Failure(reason):
-                raise UnreachableError(reason)
+                raise TrainerFailedError(reason)
             case Ended() as ended:
-                raise UnreachableError(f"the trainer {ended}; resume starts it again")
+                raise TrainerFailedError(f"the trainer {ended}; resume starts it again")
         raise StartingError("launching the trainer")
 
     def revive(self) -> None:

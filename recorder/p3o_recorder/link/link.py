@@ -85,7 +85,7 @@ class Link:
 
     @property
     def unsent(self) -> int:
-        """How many episodes the trainer lacks, or holds with older labels."""
+        """The number of episodes that the trainer has yet to receive, update or remove."""
         return self._sender.unsent if self._sender else 0
 
     @property
@@ -104,8 +104,8 @@ class Link:
 
     def restart(self) -> None:
         """Train afresh on the same episodes, in a new run."""
-        run = self.status.run
-        self._command(lambda job: messages.Restart(job, run))
+        run_id = self._receiver.run_id
+        self._command(lambda job: messages.Restart(job, run_id))
 
     def switch_method(self, method: str) -> None:
         """Resume the job's run of that method, or start one."""
@@ -193,8 +193,6 @@ class InferenceClient:
     @property
     def decision(self) -> Decision:
         return self._current().decision
-
-    sight = decision
 
     def action(self) -> Actions:
         """Return the latest action. If the worker is late, that repeats the previous one."""

@@ -13,6 +13,7 @@ from p3o_recorder.link.channel import (
     KeyRefusedError,
     StartingError,
     Trainer,
+    TrainerFailedError,
     UnreachableError,
 )
 from p3o_teleop.errors import P3OError
@@ -43,6 +44,7 @@ class Receiver(threading.Thread):
         self.variant: Variant | None = None
         self.preview: Preview | None = None
         self.previews = 0
+        self.run_id = ""
         self.fresh_as_of = 0.0
         """The time of the request that produced the current status."""
         self._status = Status()
@@ -73,6 +75,8 @@ class Receiver(threading.Thread):
                 self._keep_up()
             except StartingError as error:
                 self._report(State.STARTING, error)
+            except TrainerFailedError as error:
+                self._report(State.FAILED, error)
             except UnreachableError as error:
                 self._report(State.GONE, error)
             except (P3OError, OSError) as error:
@@ -90,7 +94,7 @@ class Receiver(threading.Thread):
     def _ask(self) -> None:
         job, asked_at = self._job(), time.monotonic()
         self._asked_at = asked_at
-        request = messages.Watch(job, self._status.run, len(self.curve))
+        request = messages.Watch(job, self.run_id, len(self.curve))
         update = self._channel.ask(request, messages.Update, GONE_SECONDS)
         self._asked_at, self._unanswered = None, False
         self._take(update)
@@ -103,18 +107,18 @@ class Receiver(threading.Thread):
         self._channel.listen(ASK_EVERY_SECONDS)
 
     def _take(self, update: messages.Update) -> None:
-        if update.status.run != self._status.run:
+        if update.run_id != self.run_id:
             self.preview, self.curve, self.variant = None, update.metrics, update.variant
         elif update.metrics:
             self.curve += update.metrics
         if update.status.state is State.BUSY:
             self.preview = None
-        self._status = update.status
+        self.run_id, self._status = update.run_id, update.status
 
     def _take_preview(self, preview: Preview) -> None:
-        if not preview.decision.probabilities and (last := self.preview):
-            preview = replace(preview, decision=last.decision)
-        if self.variant and preview.decision.probabilities:
+        if not preview.decided and (last := self.preview):
+            preview = replace(preview, decision=last.decision, decided=True)
+        if self.variant and preview.decided:
             self.preview = preview
             self.previews += 1
 

@@ -25,6 +25,8 @@ class Client(NamedTuple):
     key: bytes
     """The public key that the handshake verified."""
     number: int
+    paired_as: str | None = None
+    """The digest of the key, or None if the client is the trainer's own user."""
 
 
 def reserve(address: Address) -> Address:
@@ -97,7 +99,8 @@ class AuthSocket:
             if isinstance(request, messages.Pair):
                 self._pair(client, request)
             elif self.allows(client.key):
-                yield client, request
+                is_own = client.key == self._keys.public
+                yield client._replace(paired_as=None if is_own else digest(client.key)), request
             else:
                 self._refuse(client, "the trainer no longer allows this key; pair again")
 

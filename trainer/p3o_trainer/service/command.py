@@ -1,8 +1,9 @@
-"""`p3o serve`."""
+"""The `p3o serve` command."""
 
 import signal
 import threading
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,42 +15,57 @@ from p3o_teleop.protocol.messages import Device, Failure, Listening
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import Parent, lower_priority
 
+DISK_LIMIT_GB = 10.0
+
 
 def serve(
     *,
-    workspace: Path = DATA_HOME,
+    workspace: Path | None = None,
     bind: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None,
     show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
-    device: Device = "auto",
+    device: Device | None = None,
+    disk_limit: Annotated[float | None, tyro.conf.arg(metavar="GB")] = None,
     embedded: bool = False,
 ) -> None:
-    """Run the trainer service on its own, until Ctrl-C. It goes on with unfinished jobs.
+    """Run the trainer service on its own until Ctrl-C. It resumes unfinished jobs.
 
     Args:
-        workspace: The folder for runs, and for the trainer's copy of each job's episodes.
-        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. Also prints a pairing line.
-            Without it, the address is 127.0.0.1:5730.
+        workspace: The folder for runs and for copies of each job's episodes. Default: p3o-data.
+        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. It also prints a pairing line.
+            Default: 127.0.0.1:5730.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
-        device: Where to train. "auto" chooses the fastest device that works.
-        embedded: How `p3o drive` starts it: low priority, any port, and it ends with its input.
+        device: Where to train. Default: auto, which is the fastest device that works.
+        disk_limit: The disk space for each paired machine's episodes and runs. Default: 10.
+        embedded: Used by `p3o drive`. Run at low priority on any local port, until stdin closes.
     """
+    for_training = {"--workspace": workspace, "--device": device, "--disk-limit": disk_limit}
+    for option, value in for_training.items():
+        if show and value is not None:
+            raise BadInputError(f"--show trains nothing, so {option} has no effect; leave it out")
+    if embedded and bind is not None:
+        raise BadInputError("--embedded chooses its own local port; leave out it or --bind")
+    gigabytes = DISK_LIMIT_GB if disk_limit is None else disk_limit
+    if not 0 < gigabytes <= 1e9:
+        raise BadInputError("--disk-limit is a number of gigabytes above 0, such as 10")
+    start = partial(_serve, workspace or DATA_HOME, show, device or "auto", int(gigabytes * 1e9))
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
-        _serve(address, workspace, show, device, None, invite=bind is not None)
+        start(address, None, invite=bind is not None)
         return
     lower_priority()
     parent = Parent(None)
     try:
-        _serve(Address(LOOPBACK, 0), workspace, show, device, parent, invite=False)
+        start(Address(LOOPBACK, 0), parent, invite=False)
     except (P3OError, OSError) as error:
         parent.send(Failure(str(error)))
 
 
 def _serve(
-    address: Address,
     workspace: Path,
     show: Path | None,
     device: Device,
+    disk_limit: int,
+    address: Address,
     parent: Parent | None,
     *,
     invite: bool,
@@ -72,7 +88,7 @@ def _serve(
         auth = stack.enter_context(closing(AuthSocket(address, display)))
         calls = CallQueue()
         if scheduler is None:
-            scheduler = Scheduler(workspace, device, display, calls.post)
+            scheduler = Scheduler(workspace, device, disk_limit, display, calls.post)
             stack.callback(scheduler.close)
             stack.enter_context(announced(auth.address))
             if parent is None:

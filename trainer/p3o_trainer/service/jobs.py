@@ -1,7 +1,10 @@
 """A job: one store's episodes in one variant, and the runs that were trained on them."""
 
+import os
 import time
 import uuid
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,15 +13,22 @@ from filelock import FileLock, Timeout
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p3o_teleop.errors import P3OError
+from p3o_datasets import Episode
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Device, Plan, TrainRequest
+from p3o_teleop.protocol.messages import DEFAULT_METHOD, Plan, TrainRequest
 from p3o_teleop.utils.files import RUN_RECORD, RUNS, write_atomically
 from p3o_teleop.variants import Variant
 from p3o_trainer.runs import Run
 from p3o_trainer.service.uploads import StoreCopy
 
 JOBS, JOB_RECORD = "jobs", "job.json"
+OWNER = "owner"
+"""The file that names the paired client whose disk limit a job counts against."""
+RUN_BYTES = 30_000_000
+"""The room that a new run needs. It counts at its real size once its folder exists."""
+MEASURE_SECONDS = 10
+"""How long a running total of a client's disk use is trusted before it is measured again."""
 PRESENT_SECONDS = 10
 """A window checks its job every second. After this much silence it counts as closed."""
 
@@ -63,7 +73,7 @@ class Job:
             self._lock.acquire()
         except Timeout:
             raise RetryLaterError(
-                f"another trainer in {workspace} has this job; laps are kept until it lets go"
+                "another trainer in this workspace has the job; episodes are kept until it stops"
             ) from None
         try:
             known = (self._folder / JOB_RECORD).exists()
@@ -76,6 +86,7 @@ class Job:
         self._failure = "", ""
         """The data version that failed, and why."""
         self._seen_at = -float("inf")
+        self._outdated: tuple[tuple[str, str], bool] = ("", ""), False
 
     @property
     def plan(self) -> Plan:
@@ -104,21 +115,40 @@ class Job:
     def present(self) -> bool:
         return time.monotonic() - self._seen_at < PRESENT_SECONDS
 
-    def train_request(self, device: Device) -> TrainRequest:
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the run has learned from frames that have since been removed or marked bad.
+
+        The worker then discards that policy, but it may be busy with another job.
+        """
+        key = self.data_version, file_version(self.run / RUN_RECORD)
+        if key != self._outdated[0]:
+            episodes, snapshots = (
+                self.copy.contents.episodes,
+                open_run(str(self.run)).record.snapshots,
+            )
+            used = snapshots[-1].episodes if snapshots else ()
+            is_kept = all(_keeps(episodes.get(each.episode), each.ranges) for each in used)
+            self._outdated = key, not is_kept
+        return self._outdated[1]
+
+    def train_request(self) -> TrainRequest:
         store, variant = str(self.copy.path), self.record.variant
         return TrainRequest(
-            str(self.run), store, variant, self.plan, self.data_version, self.has_work, device
+            str(self.run), store, variant, self.plan, self.data_version, self.has_work
         )
 
     def seen(self) -> None:
         self._seen_at = time.monotonic()
 
-    def follow(self, plan: Plan) -> None:
+    def follow(self, plan: Plan, before_new_run: Callable[[], None] = lambda: None) -> None:
         """Switch to the latest run with this plan, or start one."""
         attempts = self.record.attempts
         if plan.method is None:
             plan = replace(plan, method=self.plan.method if attempts else DEFAULT_METHOD)
         attempt = next((each for each in reversed(attempts) if each.plan == plan), None)
+        if attempt is None:
+            before_new_run()
         if attempts[-1:] != (attempt,):
             self._switch_to(attempt or _new_attempt(plan))
         elif not self.run.exists():
@@ -130,6 +160,11 @@ class Job:
     def pause(self, paused: bool) -> None:
         self._failure = "", ""
         self._save(paused=paused)
+
+    def start(self, data_version: str) -> None:
+        """Note that the worker is changing the run, so that an earlier result no longer holds."""
+        if data_version != self.record.finished:
+            self._save(finished="")
 
     def finish(self, data_version: str) -> None:
         self._save(finished=data_version)
@@ -150,6 +185,74 @@ class Job:
         if record != self.record:
             write_atomically(self._folder / JOB_RECORD, msgspec.json.encode(record))
             self.record = record
+
+
+class DiskLimit:
+    """Limits the disk space of each paired client's episodes, labels and runs, over all its jobs.
+
+    A client is named by the digest of its key. None is the trainer's own user, who has no limit.
+    """
+
+    def __init__(self, workspace: Path, limit: int, open_jobs: Mapping[str, Job]) -> None:
+        self._workspace, self._limit, self._open_jobs = workspace, limit, open_jobs
+        self._used: dict[str, tuple[int, float]] = {}
+        """The bytes that each client uses, and when they were last measured."""
+
+    def assign(self, job: Job, owner: str | None) -> None:
+        path = self._workspace / JOBS / job.name / OWNER
+        if owner and not path.exists():
+            write_atomically(path, owner.encode())
+            self.forget(owner)
+
+    def charge(self, owner: str | None, size: int) -> None:
+        """Add bytes to a client's total, or refuse them if that would exceed the limit."""
+        if owner is None:
+            return
+        used, measured_at = self._used.get(owner, (0, -float("inf")))
+        if time.monotonic() > measured_at + MEASURE_SECONDS:
+            used, measured_at = self._used[owner] = self._measure(owner), time.monotonic()
+        if used + size > self._limit:
+            raise BadInputError(
+                f"this machine has used its {self._limit / 1e9:g} GB of the trainer's disk; delete "
+                "episodes, or ask the trainer's owner to delete old runs or raise --disk-limit"
+            )
+        self._used[owner] = used + size, measured_at
+
+    def forget(self, owner: str | None) -> None:
+        """Measure again at the next charge, because space was freed or assigned."""
+        self._used.pop(owner or "", None)
+
+    def _measure(self, owner: str) -> int:
+        total = 0
+        for path in self._workspace.glob(f"{JOBS}/*/{OWNER}"):
+            if path.read_bytes() != owner.encode():
+                continue
+            total += _folder_bytes(path.parent)
+            if job := self._open_jobs.get(path.parent.name):
+                total += job.copy.reserved_bytes
+            with suppress(P3OError, FileNotFoundError):
+                runs = [
+                    self._workspace / RUNS / each.run for each in read_record(path.parent).attempts
+                ]
+                total += sum(map(_folder_bytes, runs))
+                total += sum(RUN_BYTES for run in runs[-1:] if not run.exists())
+        return total
+
+
+def _folder_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # The worker replaces files meanwhile.
+                total += Path(parent, name).stat().st_size
+    return total
+
+
+def _keeps(episode: Episode | None, ranges: Iterable[tuple[int, int]]) -> bool:
+    if episode is None:
+        return False
+    kept = episode.labels.kept(episode.frames)
+    return all(kept[start:stop].sum() == stop - start for start, stop in ranges)
 
 
 def _new_attempt(plan: Plan) -> Attempt:

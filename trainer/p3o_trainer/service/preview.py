@@ -2,30 +2,24 @@
 
 import random
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
-import numpy as np
-
-from p3o_datasets import Episode, open_store
+import p3o_trainer
+from p3o_datasets import DamagedError, Episode, open_store
+from p3o_teleop.envs.target import load_target, play
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol.messages import Decision, Failure, Preview, PreviewRequest
-from p3o_teleop.sim.batch import Simulator
-from p3o_teleop.spec import (
-    EPISODE_FRAMES,
-    FPS,
-    TRAINING_SEEDS,
-    Pose,
-)
+from p3o_teleop.spec import FPS, TRAINING_SEEDS, Pose
 from p3o_teleop.utils.processes import Parent
-from p3o_trainer import load_policy
 from p3o_trainer.runs import Run
 from p3o_trainer.service.inference import decision_of
 from p3o_trainer.service.jobs import file_version
-from p3o_trainer.threads import use_threads
 
-AGENT, SOURCE = range(2)
-LOST_FRAMES = 2 * FPS
-"""An agent that finds no new tile for this long starts again, rather than show an empty field."""
+CATCH_UP_SECONDS = 0.2
+"""Frames that are later than this are given up, instead of being sent in a burst."""
 
 
 class PreviewRollout:
@@ -35,68 +29,66 @@ class PreviewRollout:
     """
 
     def __init__(self, run: str) -> None:
-        self.run, self._files = run, Run.open(Path(run))
-        self._simulator = Simulator(self._files.variant, 2)
-        self._policies = [load_policy(self._files.source) for _ in (AGENT, SOURCE)]
-        self._weights = ""
+        self.run, files = run, Run.open(Path(run))
+        target = load_target(files.variant)
+        self._agent_env, self._source_env = target.make_env("fast"), target.make_env("fast")
+        self._agent = self._source = p3o_trainer.load_policy(files.source)
+        self._weights = "", ""
+        self._lap_id = ""
         self._lap: Episode | None = None
-        self._on_lap = self._over = False
-        self._frame = self._stalled_frames = 0
-        self._start()
+        self._previews = self._episodes()
 
     def advance(self, request: PreviewRequest) -> Preview:
-        if request.lap != (self._lap.id if self._lap else ""):
-            self._lap, self._on_lap = (
-                open_store(request.store)[request.lap] if request.lap else None,
-                False,
+        if request.lap != self._lap_id:
+            self._lap_id, self._lap = request.lap, None
+            with suppress(KeyError, DamagedError):  # The episode may just have been removed.
+                lap = open_store(request.store)[request.lap] if request.lap else None
+                self._lap = lap if lap and lap.poses is not None else None
+            self._previews = self._episodes()
+        if request.policy != self._weights[0] or self._agent_env.frame % (FPS // 2) == 0:
+            weights = request.policy, file_version(Path(request.policy))
+            if weights != self._weights:
+                self._agent, self._weights = p3o_trainer.load_policy(request.policy), weights
+        return next(self._previews)
+
+    def _episodes(self) -> Iterator[Preview]:
+        for index in count():
+            yield from self._episode(None if index % 2 else self._lap)
+
+    def _episode(self, lap: Episode | None) -> Iterator[Preview]:
+        from p3o_trainer.runner.selection import STALL_FRAMES
+
+        seeds = (int(lap.seed or 0), lap.look_seed) if lap else (random.choice(TRAINING_SEEDS),) * 2
+        env, source_env, ghost = self._agent_env, self._source_env, lap.poses if lap else None
+        env.reset(*seeds)
+        source_env.reset(*seeds)
+        self._agent.reset()
+        self._source.reset()
+        steps = play(env, lambda env: self._agent(env.observe()))
+        source_steps = play(source_env, lambda env: self._source(env.observe()))
+        last_gain = 0
+        while env.frame - last_gain <= STALL_FRAMES:
+            frame, agent, source, decides = (
+                env.frame,
+                env.pose,
+                source_env.pose,
+                self._agent.decides,
             )
-            self._start()
-        elif self._over:
-            self._start()
-        if self._frame % (FPS // 2) == 0:
-            self._take_weights(self._files.latest if request.latest else self._files.best)
-
-        simulator, frames = self._simulator, self._simulator.observe()
-        decides = self._policies[AGENT].decides
-        actions = [policy(frame) for policy, frame in zip(self._policies, frames, strict=True)]
-        agent, source = simulator.pose(AGENT), simulator.pose(SOURCE)
-        decision = decision_of(self._policies[AGENT]) if decides else Decision()
-        preview = Preview(*self._seeds, self._frame, agent, source, self._ghost(), decision)
-
-        rewards, terminated = simulator.step(np.stack(actions))
-        self._frame += 1
-        self._stalled_frames = 0 if rewards[AGENT] > 0 else self._stalled_frames + 1
-        self._over = (
-            terminated[AGENT] or self._stalled_frames > LOST_FRAMES or self._frame > EPISODE_FRAMES
-        )
-        return preview
-
-    def _start(self) -> None:
-        self._on_lap = self._lap is not None and not self._on_lap
-        if self._lap and self._on_lap:
-            self._seeds = int(self._lap.seed or 0), self._lap.look_seed
-        else:
-            self._seeds = (random.choice(TRAINING_SEEDS),) * 2
-        for car, policy in enumerate(self._policies):
-            self._simulator.start(car, *self._seeds)
-            policy.reset()
-        self._frame, self._stalled_frames, self._over = 0, 0, False
-
-    def _take_weights(self, path: Path) -> None:
-        if (weights := file_version(path)) != self._weights:
-            self._policies[AGENT], self._weights = load_policy(path), weights
-
-    def _ghost(self) -> Pose | None:
-        poses = self._lap.poses if self._lap and self._on_lap else None
-        return None if poses is None else Pose(*poses[min(self._frame, len(poses) - 1)].tolist())
-
-
-CATCH_UP_SECONDS = 0.2
-"""Frames that are later than this are given up, instead of being sent in a burst."""
+            if agent is None or source is None:
+                raise P3OError("this environment does not expose the car's pose")
+            if (step := next(steps, None)) is None:
+                return
+            next(source_steps, None)
+            last_gain = env.frame if step.reward > 0 else last_gain
+            pose = None if ghost is None else Pose(*ghost[min(frame, len(ghost) - 1)].tolist())
+            decision = decision_of(self._agent) if decides else Decision()
+            yield Preview(*seeds, frame, agent, source, pose, decision, decides)
 
 
 def main() -> None:
     parent = Parent(PreviewRequest)
+    from p3o_trainer.threads import use_threads
+
     use_threads(1)
     request, rollout, due = PreviewRequest(), None, 0.0
     while True:

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol import messages
@@ -12,6 +14,7 @@ from p3o_teleop.protocol.address import is_locked
 from p3o_teleop.protocol.messages import (
     METHOD_NAMES,
     Device,
+    Failure,
     PreviewRequest,
     State,
     Status,
@@ -23,7 +26,16 @@ from p3o_teleop.protocol.messages import (
 from p3o_teleop.utils.processes import Child, Ended
 from p3o_trainer.runs import Run
 from p3o_trainer.service.display import Display
-from p3o_trainer.service.jobs import JOB_RECORD, JOBS, Job, RetryLaterError, read_record
+from p3o_trainer.service.jobs import (
+    JOB_RECORD,
+    JOBS,
+    RUN_BYTES,
+    DiskLimit,
+    Job,
+    RetryLaterError,
+    open_run,
+    read_record,
+)
 
 Post = Callable[[Callable[[], object]], None]
 """Asks the server's thread to make a call."""
@@ -33,7 +45,7 @@ OFFERED = METHOD_NAMES[:5]
 JOB_LIMIT = 100
 """The most jobs that may have a window or unfinished work."""
 BACKLOG_SECONDS = 10
-"""While episodes pour in, the worker takes them up this often, since each time has its price."""
+"""While changes are still arriving, the worker reloads its data at most this often."""
 SILENCE_SECONDS = 15
 """The worker reports about once a second."""
 
@@ -41,21 +53,24 @@ SILENCE_SECONDS = 15
 class Scheduler:
     """Trains one job until it has no work left, then the job that has waited longest."""
 
-    def __init__(self, workspace: Path, device: Device, display: Display, post: Post) -> None:
+    def __init__(
+        self, workspace: Path, device: Device, disk_limit: int, display: Display, post: Post
+    ) -> None:
         self.jobs: dict[str, Job] = {}
         self.current: Job | None = None
-        self._workspace, self._display, self._post = workspace, display, post
+        self.folder, self._display, self._post = workspace, display, post
         self._device = device
+        self.disk_limit = DiskLimit(workspace, disk_limit, self.jobs)
         self._worker: Child | None = None
         self._request: TrainRequest | None = None
         self._requested_at = 0.0
         self._start_worker()
 
     def resume_unfinished(self) -> None:
-        for record in sorted(self._workspace.glob(f"{JOBS}/*/{JOB_RECORD}")):
+        for record in sorted(self.folder.glob(f"{JOBS}/*/{JOB_RECORD}")):
             name = record.parent.name
             try:
-                job = Job(self._workspace, name, read_record(record.parent).variant)
+                job = Job(self.folder, name, read_record(record.parent).variant)
             except (P3OError, OSError) as error:
                 self._display.log(f"left a job aside: {error}")
                 continue
@@ -64,16 +79,27 @@ class Scheduler:
             else:
                 job.close()
 
-    def open(self, name: str, request: messages.Open) -> None:
+    def open(self, name: str, request: messages.Open, owner: str | None) -> None:
         if request.plan.method is not None:
             require_method(request.plan.method)
         if name not in self.jobs and len(self.jobs) >= JOB_LIMIT:
             raise RetryLaterError(
                 f"the trainer has {JOB_LIMIT} jobs already; laps are kept meanwhile"
             )
-        job = self.jobs.get(name) or Job(self._workspace, name, request.variant)
-        job.follow(request.plan)
+        # A new job is charged for its run before its folder is made.
+        charge = cache(partial(self.disk_limit.charge, owner, RUN_BYTES))
+        if not (self.folder / JOBS / name).exists():
+            charge()
+        job = self.jobs.get(name) or Job(self.folder, name, request.variant)
+        try:
+            self.disk_limit.assign(job, owner)
+            job.follow(request.plan, charge)
+        except BaseException:
+            if name not in self.jobs:
+                job.close()
+            raise
         job.seen()
+        job.copy.expect("")
         self.jobs[name] = job
 
     def tick(self) -> None:
@@ -97,16 +123,27 @@ class Scheduler:
             method=str(job.plan.method),
             methods=OFFERED,
             run=str(job.run) if job.run.exists() else "",
-            episodes=contents.episodes,
+            episodes=len(contents.episodes),
             lap_score=contents.lap.score if contents.lap else None,
         )
 
     def preview_request(self) -> PreviewRequest:
         job = self.current
-        if job is None or not job.run.exists():
+        if job is None:
+            return PreviewRequest()
+        try:
+            policy = self.policy_file(job.name, latest=job.has_work)
+        except (P3OError, OSError):  # The run is not created yet, or the worker reports its damage.
             return PreviewRequest()
         lap = job.copy.contents.lap
-        return PreviewRequest(str(job.run), job.has_work, str(job.copy.path), lap.id if lap else "")
+        return PreviewRequest(str(job.run), str(policy), str(job.copy.path), lap.id if lap else "")
+
+    def policy_file(self, name: str | None, *, latest: bool = False) -> Path:
+        """Return the best or latest policy of a job with a run, or the source if it is outdated."""
+        job = self.current if name is None else self.jobs[name]
+        assert job is not None
+        run = open_run(str(job.run))
+        return run.source if job.is_outdated else run.latest if latest else run.best
 
     def close(self) -> None:
         if self._worker:
@@ -133,42 +170,51 @@ class Scheduler:
         return State.TRAINING, ""
 
     def _choose(self) -> None:
-        """Choose the current job. If none has work, prefer one whose window is open."""
+        """Choose the current job: one with work, else one that needs a run, else an open one."""
+
+        def priority(job: Job) -> tuple[bool, bool, bool]:
+            needs_run = job.present and not job.failure and not job.run.exists()
+            return job.has_work, needs_run and not job.has_work, job.present and not job.has_work
+
         current = self.current
         if current and current.has_work:
             return
         jobs = [current] if current else []
-        jobs += self.jobs.values()
-        chosen = max(jobs, key=lambda job: 2 if job.has_work else job.present, default=None)
+        chosen = max([*jobs, *self.jobs.values()], key=priority, default=None)
         if chosen and chosen is not current:
             self.current = self.jobs[chosen.name] = self.jobs.pop(chosen.name)
 
     def _send_request(self, job: Job) -> None:
-        request, now = job.train_request(self._device), time.monotonic()
-        more_to_come = request.train and job.copy.receiving
-        if request == self._request or (
-            more_to_come and now < self._requested_at + BACKLOG_SECONDS
-        ):
+        request, last, now = job.train_request(), self._request, time.monotonic()
+        waited = now - max(self._requested_at, job.copy.behind_since)
+        if job.copy.is_behind and waited < BACKLOG_SECONDS:
+            # Start no training on a copy that is out of date, but do pause or change runs.
+            if last and last.run == request.run and (request.train or not last.train):
+                return
+            request = replace(request, train=False)
+        # After a failure the worker is idle, and the same request would only fail again.
+        if request == last or (job.failure and last is None):
             return
-        if self._worker is None and not job.failure:
-            self._start_worker()
-        if self._worker:
-            self._worker.send(request)
-            self._request, self._requested_at, self._heard_at = request, now, now
+        self._record(job, partial(job.start, request.data_version))
+        (self._worker or self._start_worker()).send(request)
+        self._request, self._requested_at, self._heard_at = request, now, now
 
-    def _start_worker(self) -> None:
+    def _start_worker(self) -> Child:
         self._ready, self._heard_at = False, time.monotonic()
         self._worker = Child(
-            ["p3o_trainer.service.worker"],
-            WorkerReady | TrainResult,
+            ["p3o_trainer.service.worker", self._device],
+            WorkerReady | TrainResult | Failure,
             lambda message: self._post(partial(self._on_message, message)),
         )
+        return self._worker
 
-    def _on_message(self, message: WorkerReady | TrainResult | Ended) -> None:
+    def _on_message(self, message: WorkerReady | TrainResult | Failure | Ended) -> None:
         self._heard_at, job = time.monotonic(), self.current
         match message:
             case WorkerReady():
                 self._ready = True
+            case Failure(reason):
+                raise BadInputError(reason)
             case Ended():
                 self._worker = self._request = None
                 if job:
@@ -180,13 +226,13 @@ class Scheduler:
                     job.fail(data_version, message.failure)
                     self._request = None
                 elif message.done:
-                    self._finish(job, data_version)
+                    self._record(job, partial(job.finish, data_version))
 
-    def _finish(self, job: Job, data_version: str) -> None:
+    def _record(self, job: Job, save: Callable[[], None]) -> None:
         try:
-            job.finish(data_version)
+            save()
         except OSError as error:
-            job.fail(data_version, f"the trainer cannot use its disk: {error.strerror}")
+            job.fail(job.data_version, f"the trainer cannot use its disk: {error.strerror}")
 
 
 class RunViewer:
@@ -196,7 +242,7 @@ class RunViewer:
 
     def __init__(self, path: Path) -> None:
         self.jobs: dict[str, Job] = {}
-        self._run = Run.open(path)
+        self.folder, self._run = path.parent, Run.open(path)
         if self._run.config.source_code:
             raise BadInputError(
                 f"{path} prompts a source that was trained elsewhere, and cannot be watched; "
@@ -205,7 +251,7 @@ class RunViewer:
         self._in_training = False
         self.tick()
 
-    def open(self, name: str, request: messages.Open) -> None:
+    def open(self, name: str, request: messages.Open, owner: str | None) -> None:
         raise BadInputError("this trainer only shows a run; start it without --show")
 
     def tick(self) -> None:
@@ -219,4 +265,8 @@ class RunViewer:
         return Status(state, stage=stage, method=self._run.config.method, run=str(self._run.path))
 
     def preview_request(self) -> PreviewRequest:
-        return PreviewRequest(str(self._run.path), latest=self._in_training)
+        policy = self.policy_file(None, latest=self._in_training)
+        return PreviewRequest(str(self._run.path), str(policy))
+
+    def policy_file(self, name: str | None, *, latest: bool = False) -> Path:
+        return self._run.latest if latest else self._run.best

@@ -1,6 +1,8 @@
 """The service's event loop: it answers requests and forwards previews, and never blocks."""
 
+import os
 import queue
+import re
 import socket
 import time
 from collections.abc import Callable
@@ -8,18 +10,33 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import zmq
+from msgspec.structs import replace
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import Failure, Message, Preview, PreviewRequest, Status
+from p3o_teleop.protocol.messages import Failure, Message, Preview, PreviewRequest
 from p3o_teleop.utils.processes import Child, Ended
 from p3o_trainer.service.auth import AuthSocket, Client
 from p3o_trainer.service.display import Display
-from p3o_trainer.service.jobs import RetryLaterError, file_version, open_run
+from p3o_trainer.service.jobs import RUN_BYTES, RetryLaterError, file_version, open_run
 from p3o_trainer.service.scheduler import Post, RunViewer, Scheduler
+
+CREDIT = 40
+"""The previews sent per Watch request. A slow link asks less often, so they never pile up."""
+LEASE_SECONDS = 3
+"""A watcher that has not asked for this long has left."""
+WATCHER_LIMIT = 200
+RESTART_SECONDS = 5
+TICK_SECONDS = 0.25
+PIECE_QUEUE_LIMIT = 64
+FREE_LABEL_BYTES = 2**14
+"""Labels up to this size are accepted past the disk limit, so bad frames can always be marked."""
+
+_PARENT_FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?(?:[\\/]+[^\\/\s'"]+)+[\\/]+""")
 
 
 class CallQueue:
@@ -43,14 +60,6 @@ class CallQueue:
             self._calls.get()()
 
 
-CREDIT = 40
-"""The previews sent per Watch request. A slow link asks less often, so they never pile up."""
-LEASE_SECONDS = 3
-"""A watcher that has not asked for this long has left."""
-WATCHER_LIMIT = 200
-RESTART_SECONDS = 5
-
-
 @dataclass
 class Subscription:
     job: str | None
@@ -68,6 +77,8 @@ class Subscribers:
         self._may_start_at = 0.0
         self._job: str | None = None
         self._request = PreviewRequest()
+        self.failure = ""
+        """Why the current request produces no previews."""
 
     def __len__(self) -> int:
         return len(self._subscriptions)
@@ -91,7 +102,7 @@ class Subscribers:
         wanted = request if self._routes() else PreviewRequest()
         if self._process and wanted != self._request:
             self._process.send(wanted)
-            self._request = wanted
+            self._request, self.failure = wanted, ""
 
     def close(self) -> None:
         if self._process:
@@ -111,15 +122,12 @@ class Subscribers:
                         each.credit -= 1
                         self._auth.send(route, data)
             case Failure(reason):
-                self._display.log(f"no previews: {reason}")
+                self.failure = f"no previews: {reason}"
+                self._display.log(self.failure)
             case Ended():
                 self._display.log(f"the preview process {message}")
                 self._process, self._request = None, PreviewRequest()
                 self._may_start_at = time.monotonic() + RESTART_SECONDS
-
-
-TICK_SECONDS = 0.25
-PIECE_QUEUE_LIMIT = 64
 
 
 class Server:
@@ -179,6 +187,7 @@ class Server:
                 f"the trainer cannot use its disk: {error.strerror}", lasting=False
             )
         if reply:
+            reply = hide_paths(reply, self._scheduler.folder) if client.paired_as else reply
             self._auth.reply(client, reply)
 
     def _answer(self, client: Client, request: messages.JobRequest) -> Message | None:
@@ -188,38 +197,67 @@ class Server:
         match request:
             case messages.Watch():
                 self._subscribers.subscribe(client, name)
-                return update(self._scheduler.status(name), request)
+                return self._update(name, request)
             case messages.Fetch():
-                return best_weights(self._scheduler.status(name))
+                if not self._scheduler.status(name).run:
+                    raise RetryLaterError("this job has no run yet")
+                return messages.Weights(self._scheduler.policy_file(name).read_bytes())
             case messages.Open():
-                self._scheduler.open(str(name), request)
+                self._scheduler.open(str(name), request, client.paired_as)
                 self._changed = True
                 return messages.Done()
         return self._serve_job(client, str(name), request)
+
+    def _update(self, name: str | None, request: messages.Watch) -> messages.Update:
+        status = self._scheduler.status(name)
+        if not status.run:
+            return messages.Update(status)
+        if name is None and not status.detail:
+            status = replace(status, detail=self._subscribers.failure)
+        run, run_id = open_run(status.run), _run_id(status.run)
+        known = run_id == request.run_id
+        metrics = run.metrics(request.since if known else 0)[: messages.METRICS_PER_REPLY]
+        best = file_version(self._scheduler.policy_file(name))
+        return messages.Update(status, run_id, None if known else run.variant, tuple(metrics), best)
 
     def _serve_job(
         self,
         client: Client,
         name: str,
-        request: messages.Check | messages.Upload | messages.Pause | messages.Restart,
+        request: messages.Check
+        | messages.Remove
+        | messages.Upload
+        | messages.Pause
+        | messages.Restart,
     ) -> Message | None:
-        if (job := self._scheduler.jobs.get(name)) is None:
+        scheduler = self._scheduler
+        if isinstance(scheduler, RunViewer) or (job := scheduler.jobs.get(name)) is None:
             return messages.Closed()
         job.seen()
+        self._changed = True
+        limit, owner = scheduler.disk_limit, client.paired_as
         match request:
             case messages.Check():
-                return messages.Manifest(job.copy.contents.revisions)
+                job.copy.expect(request.digest)
+                return job.copy.contents.manifest
+            case messages.Remove():
+                self._queue(client, partial(job.copy.remove, request.episodes))
+                limit.forget(owner)
+                return None
             case messages.Upload():
+                is_free = request.labels_of is not None and request.size <= FREE_LABEL_BYTES
+                if request.offset == 0 and not is_free:
+                    limit.charge(owner, request.size)
                 self._queue(client, partial(job.copy.take, request))
                 return None
             case messages.Pause():
                 job.pause(request.paused)
-            case messages.Restart() if request.run == str(job.run):
+            case messages.Restart() if request.run_id == _run_id(job.run):
+                limit.charge(owner, RUN_BYTES)
                 job.restart()
-        self._changed = True
         return messages.Done()
 
-    def _queue(self, client: Client, take: Callable[[], messages.Received]) -> None:
+    def _queue(self, client: Client, take: Callable[[], Message]) -> None:
         if self._pieces_queued >= PIECE_QUEUE_LIMIT:
             raise RetryLaterError("the trainer is behind with uploads; laps are kept meanwhile")
         self._pieces_queued += 1
@@ -227,23 +265,29 @@ class Server:
             lambda future: self._calls.post(partial(self._taken, client, future))
         )
 
-    def _taken(self, client: Client, future: Future[messages.Received]) -> None:
+    def _taken(self, client: Client, future: Future[Message]) -> None:
         self._pieces_queued -= 1
         self._changed = True
         self._reply(client, future.result)
 
 
-def update(status: Status, request: messages.Watch) -> messages.Update:
-    if not status.run:
-        return messages.Update(status)
-    run, known = open_run(status.run), status.run == request.run
-    metrics = run.metrics(request.since if known else 0)[: messages.METRICS_PER_REPLY]
-    return messages.Update(
-        status, None if known else run.variant, tuple(metrics), file_version(run.best)
-    )
+def _run_id(path: str | Path) -> str:
+    return digest(os.fsencode(path))
 
 
-def best_weights(status: Status) -> messages.Weights:
-    if not status.run:
-        raise RetryLaterError("this job has no run yet")
-    return messages.Weights(open_run(status.run).best.read_bytes())
+def hide_paths(reply: Message, folder: Path) -> Message:
+    """Cut each path in a reply down to its last name. `folder` holds the trainer's files."""
+
+    def hidden(text: str) -> str:
+        # These may contain spaces, at which the pattern would stop.
+        for known in sorted({str(folder), str(Path.home())}, key=len, reverse=True):
+            text = text.replace(known + os.sep, f"{os.sep}_{os.sep}").replace(known, f"{os.sep}_")
+        return _PARENT_FOLDERS.sub("", text)
+
+    match reply:
+        case messages.Refusal(reason):
+            return replace(reply, reason=hidden(reason))
+        case messages.Update(status):
+            status = replace(status, run=Path(status.run).name, detail=hidden(status.detail))
+            return replace(reply, status=status)
+    return reply

@@ -1,13 +1,11 @@
 """The trainer's copy of a client's store, and the uploads that update it."""
 
-import math
 import mmap
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, NamedTuple
-
-import msgspec
 
 from p3o_datasets import (
     EPISODE_BYTES_LIMIT,
@@ -16,50 +14,64 @@ from p3o_datasets import (
     create_store,
     episode_from_bytes,
 )
-from p3o_datasets.store.folder import FILE_BYTES_LIMIT
+from p3o_datasets.store.schema import FILE_BYTES_LIMIT
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol import messages
-from p3o_teleop.protocol.auth import digest
+from p3o_teleop.protocol.messages import EPISODE_LIMIT, EpisodeVersion, Manifest
 from p3o_teleop.variants import Variant
 
-EPISODE_LIMIT = 20_000
 UPLOAD_LIMIT = 4
 """Unfinished uploads in a job. Past this the oldest is dropped, and its sender starts it again."""
-GAP_SECONDS = 0.3
-"""A sender that is silent for this long has no next episode ready."""
 
 
 class Contents(NamedTuple):
-    revisions: dict[str, int]
+    manifest: Manifest
     digest: str
-    episodes: int
-    """Without the deleted ones."""
+    episodes: dict[str, Episode]
+    """The episodes that are neither deleted nor damaged, by id."""
     lap: Episode | None
-    """The latest that can be shown as a ghost."""
+    """The latest episode that can be shown as a ghost."""
 
 
 class StoreCopy:
-    """One thread calls `take`. Any other may read `contents` and `receiving`."""
+    """One thread calls `take` and `remove`. The server's thread may use everything else."""
 
     def __init__(self, path: Path, variant: Variant) -> None:
         self.path, self._variant = path, variant
-        self._store = create_store(path)
+        self._store = store = create_store(path)
         self._spools: dict[tuple[str, int], IO[bytes]] = {}
-        self.contents = self._scan()
-        self._quiet_at = 0.0
+        # A damaged episode has an empty version, so its client sends it again or removes it.
+        self._versions = dict.fromkeys(store.ids(), EpisodeVersion())
+        self._episodes: dict[str, Episode] = {}
+        self._publish(store.everything())
+        self._expected: str | None = None
+        self.behind_since = 0.0
 
     @property
-    def receiving(self) -> bool:
-        return time.monotonic() < self._quiet_at
+    def is_behind(self) -> bool:
+        """Whether the client has changes that have not all arrived."""
+        return self._expected not in (None, self.contents.digest)
+
+    @property
+    def reserved_bytes(self) -> int:
+        """The full size of the uploads that are in progress."""
+        return sum(size for _, size in list(self._spools))
+
+    def expect(self, digest: str) -> None:
+        """Note the digest of the client's manifest, or "" if it has yet to say."""
+        if not self.is_behind:
+            self.behind_since = time.monotonic()
+        self._expected = digest
+
+    def remove(self, episode_ids: Iterable[str]) -> messages.Done:
+        try:
+            for episode_id in episode_ids:
+                self._remove(episode_id)
+        finally:
+            self._publish([])
+        return messages.Done()
 
     def take(self, piece: messages.Upload) -> messages.Received:
-        self._quiet_at = math.inf
-        try:
-            return self._take(piece)
-        finally:
-            self._quiet_at = time.monotonic() + GAP_SECONDS
-
-    def _take(self, piece: messages.Upload) -> messages.Received:
         limit = EPISODE_BYTES_LIMIT if piece.labels_of is None else FILE_BYTES_LIMIT
         if not 0 < piece.size <= limit or piece.offset + len(piece.data) > piece.size:
             raise BadInputError(f"an upload is 1 to {limit:,} bytes, and its pieces lie within it")
@@ -71,11 +83,11 @@ class StoreCopy:
         with self._spools.pop((piece.digest, piece.size)):
             # Mapped, so that an episode of any length is checked in little memory.
             data = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
-            if piece.labels_of is None:
-                self._add(episode_from_bytes(data))
+            if (episode_id := piece.labels_of) is None:
+                episode_id = self._add(episode_from_bytes(data))
             else:
-                self._store.apply_labels(piece.labels_of, messages.decode(data, Labels))
-        self.contents = self._scan()
+                self._store.replace_labels(episode_id, messages.decode(data, Labels))
+        self._publish([self._store[episode_id]])
         return messages.Received(piece.size)
 
     def _spool(self, piece: messages.Upload) -> IO[bytes]:
@@ -89,19 +101,34 @@ class StoreCopy:
             self._spools.pop(next(iter(self._spools))).close()
         return spool
 
-    def _add(self, episode: Episode) -> None:
+    def _add(self, episode: Episode) -> str:
+        """Store an episode in place of any other version of it, and return its id."""
         if episode.variant != self._variant:
             raise BadInputError(f"episode {episode.short_id} is not in this job's variant")
-        if len(self.contents.revisions) >= EPISODE_LIMIT:
+        held = self._versions.get(episode.id)
+        if held is None and len(self._versions) >= EPISODE_LIMIT:
             raise BadInputError(f"a job holds at most {EPISODE_LIMIT:,} episodes; use a new store")
-        self._store.add(episode)
+        if held != EpisodeVersion.of(episode.info, episode.labels):
+            if held is not None:
+                self.remove([episode.id])
+            self._store.add(episode)
+        return episode.id
 
-    def _scan(self) -> Contents:
-        episodes = self._store.everything()
-        revisions = {episode.id: episode.labels.revision for episode in episodes}
-        kept = [episode for episode in episodes if not episode.labels.deleted]
-        lap = next(filter(_makes_a_ghost, reversed(kept)), None)
-        return Contents(revisions, digest(msgspec.msgpack.encode(revisions)), len(kept), lap)
+    def _remove(self, episode_id: str) -> None:
+        self._store.remove(episode_id)
+        self._versions.pop(episode_id, None)
+        self._episodes.pop(episode_id, None)
+
+    def _publish(self, changed: Iterable[Episode]) -> None:
+        """Replace `contents` in one step, because another thread reads it."""
+        for episode in changed:
+            self._versions[episode.id] = EpisodeVersion.of(episode.info, episode.labels)
+            self._episodes[episode.id] = episode
+        manifest = Manifest(dict(self._versions))
+        kept = {key: each for key, each in self._episodes.items() if not each.labels.deleted}
+        ghosts = filter(_makes_a_ghost, kept.values())
+        lap = max(ghosts, key=lambda each: (each.info.started, each.id), default=None)
+        self.contents = Contents(manifest, manifest.digest(), kept, lap)
 
 
 def _makes_a_ghost(episode: Episode) -> bool:

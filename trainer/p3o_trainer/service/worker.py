@@ -1,17 +1,16 @@
 """The training process. It follows the server's latest request, one short step at a time."""
 
-import shutil
+import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from filelock import BaseFileLock, FileLock
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.messages import TrainRequest, TrainResult, WorkerReady
-from p3o_teleop.utils.files import rename
+from p3o_teleop.protocol.messages import Device, Failure, TrainRequest, TrainResult, WorkerReady
 from p3o_teleop.utils.processes import Parent
 
 if TYPE_CHECKING:
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._runner: Runner | None = None
         self._lock: BaseFileLock | None = None
         self._run = self._data_version = ""
@@ -52,15 +52,17 @@ class Worker:
             self.close()
             self._runner, self._run = self._open(request), request.run
         runner = self._runner
-        if request.train and request.data_version != self._data_version:
+        # Even a run that is not training must forget the episodes that were taken from it.
+        follows_store = request.train or runner.run.record.snapshots
+        if follows_store and request.data_version != self._data_version:
             runner.set_demonstrations(open_store(request.store))
             self._data_version = request.data_version
         if request.train and not runner.done:
             runner.step()
-        if request.train and runner.done and runner.position.stage < len(runner.method.stages):
+        if request.train and runner.done and not runner.finished:
             raise P3OError(
                 "there is nothing to learn from: every frame is idle, bad, trimmed, driven by the "
-                "agent or outside --only; drive another lap"
+                "agent, on a test track (seeds 0 to 999) or outside --only; drive another lap"
             )
         if self._data_version and not request.train:
             runner.save()
@@ -68,56 +70,48 @@ class Worker:
 
     def _open(self, request: TrainRequest) -> "Runner":
         from p3o_trainer.config import RunConfig
-        from p3o_trainer.runner.creation import create_run
         from p3o_trainer.runner.runner import Runner
-        from p3o_trainer.runs import Run
 
         # Wait for the worker of a killed trainer, which may still be saving this job.
         self._lock = FileLock(Path(request.store).with_name("worker.lock"))
         self._lock.acquire()
-        run = Path(request.run)
-        if not run.exists():
-            # Made aside and then moved, so that a kill never leaves half a run.
-            draft = run.with_name(f".{run.name}")
-            shutil.rmtree(draft, ignore_errors=True)
-            create_run(
-                draft, request.variant, RunConfig(**asdict(request.plan), device=request.device)
-            )
-            rename(draft, run)
-        opened = Run.open(run)
-        if opened.config.device != request.device:
-            opened.write(
-                replace(opened.record, config=replace(opened.config, device=request.device))
-            )
-        return Runner.resume(run)
+        if (run := Path(request.run)).exists():
+            return Runner.resume(run, self._device)
+        config = RunConfig(**asdict(request.plan), device=self._device)
+        return Runner.create(run, request.variant, config)
 
 
-def warm_up() -> None:
+def warm_up(device: Device) -> None:
     """Import and compile everything while the first episode is being driven."""
-    import numpy as np
     import torch
 
     import p3o_trainer.runner.runner  # noqa: F401
-    from p3o_teleop.sim.batch import Simulator
-    from p3o_teleop.variants import BUILT_IN
+    from p3o_teleop.envs.target import load_target
+    from p3o_trainer.runner.devices import choose_device
     from p3o_trainer.threads import use_threads
 
     # Leave a core to the previews and a window. A thread that lost its core would stall the rest.
     use_threads()
-    simulator = Simulator(BUILT_IN["env0"], 1)
-    simulator.start(0, 0, 0)
-    simulator.step(np.zeros((1, 3), np.float32))
-    simulator.observe()
+    choose_device(device)
+    env = load_target("env0").make_env("fast")
+    env.reset(0)
+    env.advance((0, 0, 0))
+    env.observe()
     # The first optimiser imports much of torch's compiler.
     torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
 
 
 def main() -> None:
     parent = Parent(TrainRequest)
-    warm_up()
+    device = cast(Device, sys.argv[1])
+    try:
+        warm_up(device)
+    except P3OError as error:
+        parent.send(Failure(str(error)))
+        return
     parent.saves_on_exit = True
     parent.send(WorkerReady())
-    worker = Worker()
+    worker = Worker(device)
     request: TrainRequest | None = None
     while True:
         requests = parent.receive(wait=request is None)
