@@ -8,8 +8,18 @@ from typing import Annotated
 from msgspec.structs import asdict
 from tyro.conf import DisallowNone, arg
 
-from p3o_datasets.commands.arguments import Episodes, Frames, OneEpisode, StorePath, Tags, Text
-from p3o_datasets.commands.selection import find_episode, find_episodes, intact, parse_span
+from p3o_datasets.commands.arguments import (
+    Episodes,
+    Frames,
+    OneEpisode,
+    StorePath,
+    Tags,
+    Text,
+    find_episode,
+    find_episodes,
+    intact,
+    parse_span,
+)
 from p3o_datasets.formats import exporting, importing
 from p3o_datasets.formats.actions import parse_action_map
 from p3o_datasets.store import simulation

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from p3o_datasets.store import codec
+from p3o_datasets.store import schema
 from p3o_datasets.store.episode import Arrays, Episode
 from p3o_datasets.store.labels import Labels
 from p3o_datasets.store.schema import Info
@@ -38,4 +38,4 @@ def description_of(episode: Episode, arrays: Arrays) -> Description:
 
 
 def description_text(episode: Episode, arrays: Arrays) -> str:
-    return codec.seal(description_of(episode, arrays)).decode()
+    return schema.seal(description_of(episode, arrays)).decode()

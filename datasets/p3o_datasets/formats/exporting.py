@@ -11,7 +11,7 @@ from PIL import Image
 from p3o_datasets.formats import diffusion_policy, minari
 from p3o_datasets.formats.description import description_text
 from p3o_datasets.formats.table import Note
-from p3o_datasets.store import codec, folder
+from p3o_datasets.store import folder, schema
 from p3o_datasets.store.episode import Episode
 from p3o_datasets.store.labels import Span
 from p3o_datasets.store.simulation import redraw
@@ -55,7 +55,7 @@ def _write_zip(episodes: Iterable[Episode], path: Path) -> None:
         for episode in episodes:
             episode.check()
             place = f"{folder.EPISODES}/{episode.id}"
-            archive.writestr(folder.labels_key(episode.id), codec.seal(episode.labels))
+            archive.writestr(folder.labels_key(episode.id), schema.seal(episode.labels))
             for key, data in folder.metadata_files(episode.info).items():
                 archive.writestr(f"{place}/{key}", data)
             for key in episode.info.chunk_keys():

@@ -30,7 +30,7 @@ from p3o_datasets.formats.table import (
     to_array,
     to_numbers,
 )
-from p3o_datasets.store import codec
+from p3o_datasets.store import schema
 from p3o_datasets.store.episode import Episode, describe, encode_arrays
 from p3o_datasets.store.labels import BAD, Labels, Range, spans
 from p3o_datasets.store.schema import (
@@ -141,14 +141,14 @@ class _Chunks:
     def flush(self) -> None:
         if self._pending:
             layout = observations_layout(self.frame_count)
-            chunk = codec.encode_chunk(layout, np.stack(self._pending))
+            chunk = schema.encode_chunk(layout, np.stack(self._pending))
             self.write(layout.key(layout.chunks[-1]), chunk)
             self._pending = []
 
     def observations(self) -> Iterator[Pixels]:
         layout = observations_layout(self.frame_count)
         for chunk in layout.chunks:
-            rows = codec.decode_chunk(layout, self.read(layout.key(chunk)))
+            rows = schema.decode_chunk(layout, self.read(layout.key(chunk)))
             yield rows[: self.frame_count - chunk * CHUNK_FRAMES]
 
 
@@ -395,7 +395,7 @@ class _Importer:
         setup = replace(setup, id=hashlib.sha256(content).hexdigest()[:32])
         info = describe(setup, "imported", arrays, chunks.frame_count)
         try:
-            codec.require_storable(info)
+            schema.require_storable(info)
         except ValueError as error:
             raise BadInputError(f"{table.name} cannot be stored: {error}") from None
         for key, data in encode_arrays(info, arrays).items():
@@ -425,7 +425,7 @@ def _read_description(table: Table) -> Description | None:
         return value
     try:
         text = value if isinstance(value, str) else str(to_array(value, "p3o").item())
-        description = codec.unseal(text.encode(), Description)
+        description = schema.unseal(text.encode(), Description)
         description.labels.require_within(description.info.frames)
     except (DamagedError, ValueError) as error:
         raise BadInputError(

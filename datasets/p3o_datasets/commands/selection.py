@@ -1,3 +1,0 @@
-"""Moved to `arguments.py`."""
-
-from p3o_datasets.commands.arguments import *  # noqa: F403
