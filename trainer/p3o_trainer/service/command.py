@@ -15,27 +15,31 @@ from p3o_teleop.protocol.messages import Device, Failure, Listening
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import Parent, lower_priority
 
-DISK_LIMIT_GB = 10.0
+DISK_LIMIT_GB = 10
+
+
+def _default(value: object, metavar: str | None = None) -> object:
+    """Show the real default of an option that uses None to mean "not given"."""
+    return tyro.conf.arg(metavar=metavar, help_behavior_hint=f"(default: {value})")
 
 
 def serve(
     *,
-    workspace: Path | None = None,
-    bind: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None,
+    workspace: Annotated[Path | None, _default(DATA_HOME)] = None,
+    bind: Annotated[str | None, _default(f"{LOOPBACK}:{DEFAULT_PORT}", "ADDRESS")] = None,
     show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
-    device: Device | None = None,
-    disk_limit: Annotated[float | None, tyro.conf.arg(metavar="GB")] = None,
+    device: Annotated[Device | None, _default("auto")] = None,
+    disk_limit: Annotated[float | None, _default(DISK_LIMIT_GB, "GB")] = None,
     embedded: bool = False,
 ) -> None:
     """Run the trainer service on its own until Ctrl-C. It resumes unfinished jobs.
 
     Args:
-        workspace: The folder for runs and for copies of each job's episodes. Default: p3o-data.
+        workspace: The folder for runs and for copies of each job's episodes.
         bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. It also prints a pairing line.
-            Default: 127.0.0.1:5730.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
-        device: Where to train. Default: auto, which is the fastest device that works.
-        disk_limit: The disk space for each paired machine's episodes and runs. Default: 10.
+        device: Where to train. "auto" chooses the fastest device that works.
+        disk_limit: The disk space for each paired machine's episodes and runs.
         embedded: Used by `p3o drive`. Run at low priority on any local port, until stdin closes.
     """
     for_training = {"--workspace": workspace, "--device": device, "--disk-limit": disk_limit}
@@ -43,7 +47,7 @@ def serve(
         if show and value is not None:
             raise BadInputError(f"--show trains nothing, so {option} has no effect; leave it out")
     if embedded and bind is not None:
-        raise BadInputError("--embedded chooses its own local port; leave out it or --bind")
+        raise BadInputError("--embedded chooses its own local port; leave out --bind")
     gigabytes = DISK_LIMIT_GB if disk_limit is None else disk_limit
     if not 0 < gigabytes <= 1e9:
         raise BadInputError("--disk-limit is a number of gigabytes above 0, such as 10")
