@@ -14,7 +14,7 @@ from p3o_teleop.protocol.messages import Device
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.plugins import is_plugin
-from p3o_trainer.config import ActionKind, Size
+from p3o_trainer.config import DEFAULT_METHOD, ActionKind, Size
 
 if TYPE_CHECKING:
     from p3o_trainer.api import TrainResult
@@ -22,16 +22,25 @@ if TYPE_CHECKING:
 Settings = Annotated[dict[str, float] | None, tyro.conf.arg(metavar="KEY VALUE ...")]
 
 
+def _default(value: object) -> object:
+    """Show a default in the help. The option is None when omitted, so that --resume can tell."""
+    return tyro.conf.arg(help_behavior_hint=f"(default: {value})")
+
+
+Seed = Annotated[int | None, _default(0)]
+DeviceOption = Annotated[Device | None, _default("auto or, with --resume, the run's own")]
+
+
 def pretrain(
     *,
     out: Path,
-    variant: str | None = None,
+    variant: Annotated[str | None, _default("env0")] = None,
     seconds: float | None = None,
-    seed: int | None = None,
-    size: Size | None = None,
-    actions: ActionKind | None = None,
+    seed: Seed = None,
+    size: Annotated[Size | None, _default(48)] = None,
+    actions: Annotated[ActionKind | None, _default("discrete")] = None,
     settings: Settings = None,
-    device: Device | None = None,
+    device: DeviceOption = None,
     resume: bool = False,
     json: bool = False,
 ) -> None:
@@ -39,13 +48,13 @@ def pretrain(
 
     Args:
         out: A new folder for the run.
-        variant: The variant to learn: a built-in name or a TOML file. The default is env0.
+        variant: The variant to learn: a built-in name or a TOML file.
         seconds: Stop within this time.
-        seed: Seeds the weights and the training tracks. The default is 0.
-        size: The side of the policy's input image. The default is 48, and the paper uses 96.
-        actions: The action distribution. The default is discrete, and the paper uses gaussian.
+        seed: Seeds the weights and the training tracks.
+        size: The side of the policy's input image. The paper uses 96.
+        actions: The action distribution. The paper uses gaussian.
         settings: PPO's settings, as in: updates 2000 rate 5e-4.
-        device: Where the network runs. The default is auto or, with --resume, the run's own.
+        device: Where the network runs.
         resume: Continue the run in --out with its original options. Only --device may differ.
         json: Write the result as JSON.
     """
@@ -72,15 +81,15 @@ def transfer(
     /,
     *,
     out: Path,
-    method: str | None = None,
-    source: str | None = None,
+    method: Annotated[str | None, _default(DEFAULT_METHOD)] = None,
+    source: Annotated[str | None, _default("the shipped policy")] = None,
     variant: str | None = None,
     only: tuple[str, ...] = (),
     seconds: float | None = None,
     frames: int | None = None,
-    seed: int | None = None,
+    seed: Seed = None,
     settings: Settings = None,
-    device: Device | None = None,
+    device: DeviceOption = None,
     resume: bool = False,
     json: bool = False,
 ) -> None:
@@ -89,15 +98,15 @@ def transfer(
     Args:
         store: The store that holds the demonstrations.
         out: A new folder for the run.
-        method: p3o-repaint (the default), p3o, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
-        source: A run of p3o pretrain, or FILE.py:NAME. The default is the shipped policy.
+        method: p3o-repaint, p3o, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
+        source: A run of p3o pretrain, or FILE.py:NAME.
         variant: The name or TOML file of the variant to learn, if the store has several.
         only: Learn only from frames with these tags or drivers' names.
         seconds: Stop within this time from launch.
         frames: Use at most this many target frames, the demonstrations' included.
-        seed: Seeds the weights and the training tracks. The default is 0.
+        seed: Seeds the weights and the training tracks.
         settings: The last stage's settings, as in: updates 2000 rate 5e-4.
-        device: Where the network runs. The default is auto or, with --resume, the run's own.
+        device: Where the network runs.
         resume: Continue the run in --out with its original options. Only --device may differ.
         json: Write the result as JSON.
     """
