@@ -26,7 +26,7 @@ from p3o_trainer.evaluation.policy import LoadedPolicy
 from p3o_trainer.evaluation.statistics import Scores
 from p3o_trainer.methods import as_recorded, method_of
 from p3o_trainer.policy_files import PolicyLike, Saved, encode_policy, load_agent
-from p3o_trainer.runner.budget import Budget, TrainState
+from p3o_trainer.runner.budget import Budget
 from p3o_trainer.runner.checkpoint import Checkpoint, create_run, untrained_agent
 from p3o_trainer.runner.devices import choose_device
 from p3o_trainer.runner.logger import log_metric
@@ -86,10 +86,6 @@ class Runner:
     @classmethod
     def resume(cls, path: Path, device: Device | None = None) -> Self:
         return cls(Run.open(path), device)
-
-    @property
-    def position(self) -> TrainState:
-        return self.state
 
     @property
     def best_score(self) -> float | None:

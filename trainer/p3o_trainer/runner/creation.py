@@ -1,3 +1,0 @@
-from p3o_trainer.runner.checkpoint import create_run
-
-__all__ = ["create_run"]
