@@ -25,7 +25,7 @@ from p3o_trainer.runs import Run
 LONG = {"files": 5_000}
 SHORT = {"files": 100}
 
-LOOK = {
+VARIANT_TABLE = {
     "name": "night",
     "ground": "#101830",
     "road": [80, 80, 96],
@@ -54,11 +54,11 @@ def variant_files(folder, random):
         pictures.append(buffer.getvalue())
     while True:
         part = random.choice(["values", "values", "text", "picture"])
-        look = spoil_tree(LOOK, random) if part == "values" else LOOK
-        lines = look.items() if isinstance(look, dict) else [("name", look)]
+        table = spoil_tree(VARIANT_TABLE, random) if part == "values" else VARIANT_TABLE
+        lines = table.items() if isinstance(table, dict) else [("name", table)]
         text = "".join(f"{key} = {toml(value)}\n" for key, value in lines).encode()
         picture = random.choice(pictures)
-        path = folder / "look.toml"
+        path = folder / "variant.toml"
         path.write_bytes(spoil_bytes(text, random) if part == "text" else text)
         (folder / "picture.image").write_bytes(
             spoil_bytes(picture, random) if part == "picture" else picture

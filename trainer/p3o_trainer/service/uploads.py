@@ -91,7 +91,7 @@ class StoreCopy:
         return messages.Received(piece.size)
 
     def _spool(self, piece: messages.Upload) -> IO[bytes]:
-        """A file with no name, which leaves nothing behind when the trainer is killed."""
+        """Return the upload's file. It has no name, so a killed trainer leaves nothing behind."""
         name = piece.digest, piece.size
         if (spool := self._spools.pop(name, None)) is None:
             # Unbuffered, so that on a full disk its position is just what was written.
