@@ -393,3 +393,12 @@ def test_a_long_curve_is_thinned_but_keeps_its_end_and_its_stages():
 def test_any_text_stays_within_its_width_at_any_window_size(text, width, height):
     canvas = Canvas(pygame.Surface((width, height)))
     assert canvas.text(text, (0, 20), width=200).w <= 200 + 1 / canvas.scale
+
+
+@pytest.mark.parametrize("name", METHOD_NAMES)
+def test_the_window_claims_only_what_a_method_does(name):
+    from p3o_trainer.methods import METHODS
+
+    info, method = method_info(name), METHODS[name]
+    assert info.uses_source == method.from_source
+    assert method.needs_demonstrations or not info.learns_from_driving

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from p3o_datasets import FRAME_LIMIT, DriverKind, Ending, Setup, Writer
 from p3o_recorder.recording.autopilots import Autopilot, ScriptedAutopilot
 from p3o_teleop.envs.laps import Progress
-from p3o_teleop.envs.target import Box2DEnv, Target
+from p3o_teleop.envs.target import Target
 from p3o_teleop.spec import FPS, Actions, Pose, as_actions
 
 TICKS_PER_COUNT = 30
@@ -185,9 +185,9 @@ class Session:
     @property
     def missed_tiles(self) -> list[int]:
         """The tiles behind the car that it never touched."""
-        if self.progress is None or not isinstance(self.env, Box2DEnv):
+        if self.progress is None or (visited := self.env.visited) is None:
             return []
-        behind = self.env.unwrapped.visited[: max(self.progress.travelled - 1, 0)]
+        behind = visited[: max(self.progress.travelled - 1, 0)]
         return (~behind).nonzero()[0].tolist()
 
     def _load(self, seed: int | None) -> None:

@@ -259,7 +259,7 @@ class DriveView:
     def _draw_side(self, canvas: Canvas) -> None:
         """Draw the agent and its curve or, while there are none, the controls and the episodes."""
         link, agent = self._link, self._agent
-        if agent and agent.client.ready:
+        if agent and agent.client.ready and self._session.frames:
             top = _SIDE.move_to(h=320)
             draw_decision(canvas, top, self._session.env.observe(), agent.client.decision)
         elif link and (preview := link.preview) and (variant := link.variant):

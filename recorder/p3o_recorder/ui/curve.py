@@ -73,7 +73,7 @@ def draw_curve(
     summary = summarise(curve)
     wide = box.w > 800
     title = "Score" if summary.best is None else f"Best score {summary.best:.0f}"
-    note = "mean on unseen tracks" + ", with its 95% interval" * wide
+    note = "mean on unseen tracks, with its 95% interval" if wide else "on unseen tracks"
     inside = widgets.panel(canvas, box, title, note)
     plot = FRect(inside.x + 40, inside.y + 10, inside.w - 40, inside.h - (20 if wide else 44))
     axes = _Axes(plot, summary.seconds, summary.points[:, 1].min(initial=lap_score or 0))
