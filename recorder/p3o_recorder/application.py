@@ -173,6 +173,8 @@ class Application(AppLoop):
 
     def _tabs(self) -> list[str]:
         trained = ["Watch", "Correct"] * (self._options.trainer != "none")
+        if self.watch and not self.recorder:
+            trained = ["Watch"]  # A run that this window only follows cannot be corrected.
         return ["Home", "Drive", *trained, "Replay"]
 
     def _make_screen(self, tab: str) -> Screen:

@@ -272,6 +272,15 @@ def test_tab_visits_every_screen_and_each_has_help(make_rig, size, idle_agent):
         rig.tap("f1")
 
 
+def test_tab_from_a_followed_run_starts_no_training(make_rig):
+    rig = make_rig(link=ShownLink(), tab="Home")
+    rig.app.follow(ShownLink())
+    rig.app.open("Watch")
+    rig.tap("tab")
+    assert (rig.app.tab, rig.app.recorder) == ("Replay", None)
+    assert "No episode is open" in proofread(rig, (1280, 720))
+
+
 def test_the_store_is_exported_from_the_window(rig, tmp_path):
     rig.drive(5)
     rig.tap("return")
