@@ -65,16 +65,16 @@ def test_a_chunk_that_would_unpack_to_another_size_is_refused(size):
 
 def test_a_mirror_takes_labels_outright_and_forgets_a_removed_episode(store):
     store.add(episode := made_up())
-    before = store.digests()
+    before = episode.labels.digest()
     store.edit_labels(episode.id, lambda old: old.with_tag("wet"))
-    assert store.digests() != before
+    assert store[0].labels.digest() != before
     store.replace_labels(episode.id, Labels())
-    assert store.digests() == before == {episode.id: episode.digest}
+    assert store[0].labels.digest() == before
     store.replace_labels(episode.id, Labels(deleted=True))
     store.remove(episode.id)
-    assert (store.digests(), store.everything(), verify(store)) == ({}, [], [])
+    assert store.ids() == store.everything() == verify(store) == []
     store.add(episode)
-    assert store.digests() == before
+    assert store[0].labels.digest() == before
 
 
 def test_a_seed_may_be_any_unsigned_64_bit_number(store):

@@ -75,11 +75,6 @@ class Episode:
         return self.info.driver_name if renamed is None else renamed
 
     @property
-    def digest(self) -> str:
-        """A short text that changes when the labels do, or when a merge lengthens the episode."""
-        return f"{self.frames}-{self.labels.digest()}"
-
-    @property
     def seconds(self) -> float:
         return self.frames * self.stride / FPS
 

@@ -19,8 +19,8 @@ from msgspec import Struct
 
 from p3o_datasets.store.episode import SHORT_ID
 from p3o_datasets.store.labels import Labels, merge_labels, with_history
-from p3o_datasets.store.schema import FILE_BYTES_LIMIT as FILE_BYTES_LIMIT
 from p3o_datasets.store.schema import (
+    FILE_BYTES_LIMIT,
     FORMAT_VERSION,
     METADATA,
     DamagedError,

@@ -39,7 +39,7 @@ class Store(Sequence[Episode]):
     """The episodes that are neither deleted nor known to be damaged, oldest first.
 
     The sequence is as of opening or `refresh()`, plus the changes made through this object.
-    `store[id]` and `revisions()` always look at the disk, and include deleted episodes.
+    `store[id]` always reads the disk, and also finds deleted episodes.
     """
 
     def __init__(self, path: Path, root: Root) -> None:
@@ -135,22 +135,6 @@ class Store(Sequence[Episode]):
         places = (self.root / name for name in (EPISODES, folder.LABELS))
         return [p.stat().st_mtime_ns for p in places if isinstance(p, Path) and p.exists()]
 
-    def digests(self) -> dict[str, str]:
-        """Return each readable episode's `digest` by id, as it is on disk, including the bin."""
-        digests = {}
-        for episode_id in self.ids():
-            with suppress(DamagedError):
-                digests[episode_id] = self._episode(*self._read(episode_id)).digest
-        return digests
-
-    def revisions(self) -> dict[str, int]:
-        """Id to the revision of its labels."""
-        revisions = {}
-        for episode_id in self.ids():
-            with suppress(DamagedError):
-                revisions[episode_id] = folder.read_labels(self.root, episode_id).revision
-        return revisions
-
     def add(self, episode: Episode) -> bool:
         """Merge an episode into the store, and return False if its id was there already."""
         return self.merge_episode(episode) == "added"
@@ -213,13 +197,6 @@ class Store(Sequence[Episode]):
     def replace_labels(self, episode_id: str, labels: Labels) -> None:
         """Overwrite an episode's labels without merging. This is for a store that mirrors one."""
         self._change_labels(episode_id, lambda *_: labels)
-
-    def apply_labels(self, episode_id: str, labels: Labels) -> bool:
-        """Take labels from another copy of the episode, if they are newer. Returns whether so."""
-        is_newer = not self.has(episode_id) or labels.revision > self[episode_id].labels.revision
-        if is_newer:
-            self.replace_labels(episode_id, labels)
-        return is_newer
 
     def remove(self, episode_id: str, *, keep_labels: bool = False) -> None:
         """Delete an episode's files for good. An id that is not in the store is ignored.
