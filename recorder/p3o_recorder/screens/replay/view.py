@@ -117,7 +117,7 @@ def _bars(player: Player, lane: str) -> list[tuple[NDArray[np.floating], Colour]
     if lane == "steer":
         return [(-steer / STEERING_LOCK, theme.TEXT)]
     if lane == "pedals":
-        # The root keeps a keyboard's light gas in sight.
+        # The square root keeps the light gas of a keyboard visible.
         return [(np.sqrt(gas.clip(0)), theme.GOOD), (-np.sqrt(brake.clip(0)), theme.BAD)]
     if lane == "reward" and player.rewards is not None:
         return [(player.rewards / _TILE_REWARD, theme.ACCENT)]
