@@ -15,6 +15,7 @@ import numpy as np
 from p3o_datasets.formats.table import NotEpisodesError, standard_name
 from p3o_datasets.formats.unpickling import array_in_file, read_pickle
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.utils.console import progress_bar
 
 UNPACKED_BYTES_LIMIT = 64 * 2**30
 NPY_MAGIC = b"\x93NUMPY"
@@ -73,7 +74,11 @@ def read_plain(path: Path, files: ExitStack, file: IO[bytes] | None = None) -> A
 
 
 def read_gzip(path: Path, files: ExitStack) -> Any:
-    with gzip.open(path) as packed:
+    with (
+        progress_bar() as bar,
+        bar.open(path, "rb", description="unpacking") as file,
+        gzip.open(file) as packed,
+    ):
         if packed.peek(1)[:1] not in (b"\x80", b"(", b"}", b"]", NPY_MAGIC[:1]):
             raise NotEpisodesError("it is gzipped, but is not a pickle or an npy file; unpack it")
         return read_plain(path, files, _unpack(packed, files))  # type: ignore[arg-type]

@@ -83,30 +83,30 @@ def read_numbered(paths: Sequence[Path]) -> Table:
 
 
 def locate_images(table: Table, folder: Path) -> None:
-    """Replace the file names in a table's observations by the paths of those images.
-
-    A name may come from another computer, so its leading folders are dropped until it is found.
-    """
-    places = [folder, *_subfolders(folder)]
-    for row, name in enumerate(table.columns["observations"][:], 1):
-        parts = [
-            part for part in PureWindowsPath(str(name)).parts if part != ".." and "\\" not in part
-        ]
-        for start in range(len(parts)):
-            tail = Path(*parts[start:])
-            found = [folder / tail] if (folder / tail).is_file() else []
-            if found := found or [place / tail for place in places if (place / tail).is_file()]:
-                break
-        else:
-            found = []
-        if len(found) != 1:
-            cause = "is in several subfolders of" if found else "is not in"
+    """Replace the file names in a table's observations by the paths of those images."""
+    homes: dict[PureWindowsPath, Path | None] = {}
+    for row, text in enumerate(table.columns["observations"][:], 1):
+        name = PureWindowsPath(str(text))  # This takes both kinds of slash.
+        if name.parent not in homes:
+            homes[name.parent] = _find_home(name, folder, Path(table.name).stem)
+        if (home := homes[name.parent]) is None or not (home / name.name).is_file():
             raise BadInputError(
-                f'{table.name}: the image "{name}" of step {row} {cause} {folder}; '
-                "correct the name or add the file"
+                f'{table.name}: the image "{text}" of step {row} is not in {folder.resolve()}; '
+                "add the file, or give its path from that folder"
             )
-        table.files += found
+        table.files.append(home / name.name)
     table.columns["observations"] = table.files
+
+
+def _find_home(name: PureWindowsPath, folder: Path, stem: str) -> Path | None:
+    """Find the folder that holds an image, whose path may come from another computer."""
+    parents = [part for part in name.parent.parts[bool(name.anchor) :] if part != ".."]
+    tails = [folder.joinpath(*parents[start:]) for start in range(len(parents) + 1)]
+    homes = [each for each in (*tails, folder / stem) if (each / name.name).is_file()]
+    if homes or parents:
+        return next(iter(homes), None)
+    homes = [each for each in _subfolders(folder) if (each / name.name).is_file()]
+    return homes[0] if len(homes) == 1 else None
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """Finds where a table's episodes end, from its columns and from its frames."""
 
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,8 @@ _SCORE_TENS_AND_UP = np.s_[84:, :8]
 _SPEED_BAR = np.s_[84:, 13]
 _SPEED_PER_PIXEL = 21
 """World units per second. Old versions of Gym draw the bar in whole pixels."""
+_ZOOM_FRAMES = 3
+"""The scene changes as much as at a reset in this many of an episode's first frames."""
 
 
 def marked_ends(table: Table, rows: int) -> list[int]:
@@ -79,12 +80,9 @@ def stride_from_rewards(rewards: NDArray[np.float64]) -> int | None:
     if len(frames) < 5 or np.abs(frames - np.rint(frames)).max() > 1e-3:
         return None
     counts = np.bincount(np.rint(frames).astype(int))
-    # A constant -1 is more likely to be another environment's reward than a skip of 10.
-    return (
-        int(counts.argmax()) or None
-        if counts.max() > 0.9 * len(frames) and rewards.max() > 0
-        else None
-    )
+    # Rewards that are never positive are more likely to be another task's than a frame skip.
+    is_clear = counts[1:].max(initial=0) > 0.9 * len(frames) and rewards.max() > 0
+    return int(counts.argmax()) if is_clear else None
 
 
 def is_blank(frame: Pixels) -> bool:
@@ -100,41 +98,34 @@ class ResetDetector:
 
     def __init__(self) -> None:
         self.first: Pixels | None = None
-        self.recent: deque[Pixels] = deque(maxlen=2)
+        self.before: Pixels | None = None
+        self.frames, self.last_change, self.largest_change = 0, 0.0, 0.0
 
     def follows_reset(self, frame: Pixels) -> bool:
         """Take the next frame, and return whether it starts a new episode."""
-        if self.first is None and not is_blank(frame):
-            self.first = frame
-        reset = (
-            self.first is not None and len(self.recent) > 0 and self._is_reset(self.first, frame)
-        )
-        if reset:
-            self.recent.clear()
-        if self.first is not None:
-            self.recent.append(frame)
+        first, before = self.first, self.before
+        if first is None or before is None:
+            if not is_blank(frame):
+                self.first = self.before = frame
+            return False
+        change = _change(before, frame)
+        # The camera starts zoomed out, so first frames are like each other and unlike the rest.
+        jumped = self.frames > _ZOOM_FRAMES and change > max(20, 2 * self.largest_change)
+        reset = jumped and _change(first, frame) < change / 2
+        # Or the dashboard shows the first score again and an almost still car, and either the car
+        # stopped or the scene changed faster than driving can do.
+        if _same_score(first, frame) and not _same_score(first, before):
+            stopped = _speed(before) - _speed(frame) > 1.5 * _SPEED_PER_PIXEL
+            sudden = stopped or change > 2 * self.last_change + 2
+            reset |= sudden and _speed(frame) <= _SPEED_PER_PIXEL
+        self.before, self.last_change = frame, change
+        self.frames = 0 if reset else self.frames + 1
+        self.largest_change = max(self.largest_change, change) * (self.frames > _ZOOM_FRAMES)
         return reset
 
-    def _is_reset(self, first: Pixels, now: Pixels) -> bool:
-        earlier, before = self.recent[0], self.recent[-1]
-        change = _change(before, now)
-        # The camera starts zoomed out, so first frames are like each other and unlike the rest.
-        if (
-            change > 20
-            and _change(first, now) < change / 2
-            and change > 4 * _change(earlier, before)
-        ):
-            return len(self.recent) == 2
-        # Otherwise the score is back at its first value and the car is almost still, and either
-        # the car stopped or the scene changed faster than driving can do.
-        score_was, score_is = (
-            np.array_equal(each[_SCORE_TENS_AND_UP], first[_SCORE_TENS_AND_UP])
-            for each in (before, now)
-        )
-        if score_was or not score_is or _speed(now) > _SPEED_PER_PIXEL:
-            return False
-        stopped = _speed(before) - _speed(now) > 1.5 * _SPEED_PER_PIXEL
-        return stopped or change > 2 * _change(earlier, before) + 2
+
+def _same_score(one: Pixels, other: Pixels) -> bool:
+    return np.array_equal(one[_SCORE_TENS_AND_UP], other[_SCORE_TENS_AND_UP])
 
 
 def _speed(frame: Pixels) -> float:

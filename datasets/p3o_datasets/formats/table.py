@@ -29,7 +29,7 @@ _SPELLINGS = {
     "observations": "observation obs state states image images img imgs frame frames screen pixels "
     "rgb image_path img_path frame_path image_file image_name filename file path",
     "next_observations": "next_observation next_obs next_state next_states",
-    "actions": "action act acts acs",
+    "actions": "action act acts acs action_index action_id",
     "steer": "steering steering_angle action_0",
     "gas": "throttle accelerate acceleration accel action_1",
     "brake": "brakes braking break action_2",
@@ -129,15 +129,11 @@ def to_array(value: Any, what: str) -> NDArray[Any]:
             raise BadInputError(f"{what} mix text with other values; give numbers")
         return np.array(value)
     try:
-        return np.asarray(value, float if _type_code(value) != "U" and _has_text(value) else None)
-    except (ValueError, TypeError, OverflowError) as error:
-        if isinstance(error, BadInputError):
-            raise
+        return np.asarray(value)
+    except BadInputError:
+        raise
+    except (ValueError, TypeError, OverflowError, MemoryError):
         raise BadInputError(f"{what} are not numbers in rows of one length; correct them") from None
-
-
-def _has_text(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(isinstance(each, str) for each in value)
 
 
 def to_numbers(value: Any, what: str, limit: float = math.inf) -> NDArray[Any]:
