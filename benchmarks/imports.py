@@ -13,21 +13,21 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
-import h5py
-import numpy as np
-from PIL import Image
-
 from benchmarks.launching import launch
-from p3o_datasets import Setup, create_store, make_episode
-from p3o_datasets.formats.exporting import export
-from p3o_teleop.spec import FRAME_SHAPE
-from tests.datasets.laps import record
 
 EPISODE_FRAMES, EPISODES = 500, 4
 
 
 def save_every_format(lap, count):
     """Save `count` copies of the lap, with slightly different actions. Yield each path."""
+    import h5py
+    import numpy as np
+    from PIL import Image
+
+    from p3o_datasets import Setup, make_episode
+    from p3o_datasets.formats.exporting import export
+    from p3o_teleop.spec import FRAME_SHAPE
+
     each_actions = [lap.actions * np.float32(1 - index / 1000) for index in range(count)]
     frames = np.tile(lap.observations[:-1], (count, 1, 1, 1))
     actions, rows = np.concatenate(each_actions), np.arange(count * lap.frames)
@@ -62,6 +62,9 @@ def save_every_format(lap, count):
 
 
 def prepare(count):
+    from p3o_datasets import create_store
+    from tests.datasets.laps import record
+
     lap = record(create_store("lap"), EPISODE_FRAMES, variant="env1")
     return list(save_every_format(lap, count))
 

@@ -264,7 +264,7 @@ def test_an_export_that_runs_out_of_space_leaves_nothing(minari, recorded, tmp_p
     assert set(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.parametrize("stride", [1, 7])
+@pytest.mark.parametrize("stride", [1, 3, 7])
 def test_a_gif_lasts_as_long_as_its_episode(store, tmp_path, stride):
     setup = Setup(variant=load_variant("env1"), stride=stride)
     store.add(make_episode(setup, "imported", **made_up_arrays(4)))

@@ -15,7 +15,8 @@ from PIL import Image
 
 from p3o_datasets import open_store
 from p3o_datasets.formats.actions import GYMNASIUM_ACTIONS
-from p3o_datasets.formats.importing import Options, import_episodes
+from p3o_datasets.formats.converting import Options
+from p3o_datasets.formats.importing import import_episodes
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.variants import load_variant
 from tests.datasets.laps import fingerprint, made_up_arrays
@@ -98,6 +99,13 @@ def two_drives():
 def test_resets_are_found_in_the_frames_of_an_unmarked_file(two_drives, change):
     np.savez("a.npz", obs=change(two_drives), actions=np.zeros((120, 3)))
     assert [each.frames for each in imported("a.npz")] == [60, 60]
+
+
+def test_a_background_that_keeps_returning_is_not_a_reset():
+    frames = FRAMES[np.arange(40) // 8 % 2]
+    frames[:, 84:] = 0
+    np.savez("a.npz", obs=frames, actions=np.zeros((40, 3)))
+    assert [each.frames for each in imported("a.npz")] == [40]
 
 
 FLAT = {"state": FRAMES, "next_state": NEXT, "action": ACTIONS, "reward": REWARDS, "terminal": LAST}
@@ -296,6 +304,15 @@ def test_a_csv_that_cannot_be_read_names_the_cause(tmp_path, text, cause):
     save_images("in", NAMES)
     (tmp_path / "in" / "log.csv").write_text(text, "latin-1")
     with pytest.raises(BadInputError, match=cause):
+        imported("in")
+
+
+def test_a_missing_image_is_not_taken_from_another_folder():
+    for folder in ("in/lap1", "in/lap2"):
+        save_images(folder, NAMES)
+    Path("in/lap1", NAMES[0]).unlink()
+    Path("in/log.csv").write_text(CSV.replace("frame_", "lap1/frame_"))
+    with pytest.raises(BadInputError, match="of step 1 is not in"):
         imported("in")
 
 

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
-from p3o_datasets.formats.importing import Options, import_episodes
+from p3o_datasets.formats.converting import Options
+from p3o_datasets.formats.importing import import_episodes
 from p3o_datasets.formats.table import NotEpisodesError
 from p3o_datasets.formats.unpickling import FileArray, read_pickle
 from p3o_teleop.errors import BadInputError

@@ -22,6 +22,7 @@ from p3o_datasets.commands.arguments import (
 )
 from p3o_datasets.formats import exporting, importing
 from p3o_datasets.formats.actions import parse_action_map
+from p3o_datasets.formats.converting import Options
 from p3o_datasets.store import simulation
 from p3o_datasets.store.episode import SHORT_ID, Episode
 from p3o_datasets.store.schema import NAME_LIMIT, DriverKind
@@ -89,9 +90,7 @@ def import_episodes(
     if name is not None and len(name) > NAME_LIMIT:
         raise BadInputError(f"--name is longer than {NAME_LIMIT} characters; shorten it")
     mapping = parse_action_map(actions) if actions else None
-    options = importing.Options(
-        _variant(variant), driver, name, stride, mapping, frame_after_action
-    )
+    options = Options(_variant(variant), driver, name, stride, mapping, frame_after_action)
     report = importing.import_episodes(paths, store, options, dry_run=dry_run)
     would = "would be " * dry_run
     summary = f"{count(len(report.added))} {would}added to {store}, "

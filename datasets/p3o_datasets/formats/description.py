@@ -8,10 +8,12 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from p3o_datasets.formats.table import Table, to_array
 from p3o_datasets.store import schema
 from p3o_datasets.store.episode import Arrays, Episode
 from p3o_datasets.store.labels import Labels
-from p3o_datasets.store.schema import Info
+from p3o_datasets.store.schema import DamagedError, Info
+from p3o_teleop.errors import BadInputError
 
 STORE_ARRAYS = ("times", "drivers", "poses")
 """The arrays of an episode for which other formats have no name."""
@@ -39,3 +41,20 @@ def description_of(episode: Episode, arrays: Arrays) -> Description:
 
 def description_text(episode: Episode, arrays: Arrays) -> str:
     return schema.seal(description_of(episode, arrays)).decode()
+
+
+def read_description(table: Table) -> Description | None:
+    """Return the description that p3o exported with this table, if there is one."""
+    value = table.columns.get("p3o")
+    if value is None or isinstance(value, Description):
+        return value
+    try:
+        text = value if isinstance(value, str) else str(to_array(value, "p3o").item())
+        description = schema.unseal(text.encode(), Description)
+        description.labels.require_within(description.info.frames)
+    except (DamagedError, ValueError) as error:
+        raise BadInputError(
+            f'{table.name}: the description in "p3o" {error}; export the episode again, '
+            "or remove that key to import it without its labels"
+        ) from None
+    return description

@@ -48,7 +48,6 @@ class Source(NamedTuple):
 
     path: Path
     format: str
-    files: list[Path]
     read: Callable[[ExitStack, Note], Iterator[Table]]
     """Takes a stack for the files that it opens, and a function to call with each ignored key."""
 
@@ -66,9 +65,9 @@ def find_sources(path: Path, note: Note, visited: set[Path]) -> Iterator[Source]
     elif is_store(path):
         yield _unread(path, "is a store; add its episodes with `p3o data merge`")
     elif minari.is_dataset(path):
-        yield Source(path, "Minari", [], lambda _, ignore: minari.read(path, note, ignore))
+        yield Source(path, "Minari", lambda _, ignore: minari.read(path, note, ignore))
     elif diffusion_policy.is_dataset(path):
-        yield Source(path, "Zarr", [], lambda _, ignore: diffusion_policy.read(path, ignore))
+        yield Source(path, "Zarr", lambda _, ignore: diffusion_policy.read(path, ignore))
     else:
         entries = sorted(path.iterdir(), key=lambda entry: natural_order(entry.name))
         groups: dict[str, list[Path]] = defaultdict(list)
@@ -76,9 +75,9 @@ def find_sources(path: Path, note: Note, visited: set[Path]) -> Iterator[Source]
             if not entry.name.startswith(".") and entry.name != "__MACOSX":
                 groups[_group(entry)].append(entry)
         if pairs := groups["pairs"]:
-            yield Source(path, "npy pairs", pairs, lambda *_: iter([folders.read_numbered(pairs)]))
+            yield Source(path, "npy pairs", lambda *_: iter([folders.read_numbered(pairs)]))
         if len(named := groups["columns"]) > 1:
-            yield Source(path, "npy", named, lambda *given: _read_columns(path, named, *given))
+            yield Source(path, "npy", lambda *given: _read_columns(path, named, *given))
         for entry in groups[""] + named * (len(named) == 1):
             yield from find_sources(entry, note, visited)
 
@@ -107,11 +106,11 @@ def _with_images(tables: Iterator[Table], folder: Path) -> Iterator[Table]:
         yield table
 
 
-def _unread(path: Path, cause: str, error: type[BadInputError] = NotEpisodesError) -> Source:
+def _unread(path: Path, cause: str) -> Source:
     def refuse(*_: object) -> Iterator[Table]:
-        raise error(f"{path} {cause}")
+        raise NotEpisodesError(f"{path} {cause}")
 
-    return Source(path, "", [path], refuse)
+    return Source(path, "", refuse)
 
 
 def _file_source(path: Path) -> Source:
@@ -126,7 +125,7 @@ def _file_source(path: Path) -> Source:
     if start.startswith(b"version https://git-lfs"):
         return _unread(path, "is only a Git LFS pointer; download it with `git lfs pull`")
     if suffix in (".csv", ".tsv"):
-        return Source(path, "CSV", [path], lambda _, ignore: iter([folders.read_csv(path, ignore)]))
+        return Source(path, "CSV", lambda _, ignore: iter([folders.read_csv(path, ignore)]))
     by_content = [each for each in _READERS if start.startswith(each[1])]
     by_suffix = [each for each in _READERS if suffix in each[2].split()]
     if not by_content and not by_suffix:
@@ -136,7 +135,7 @@ def _file_source(path: Path) -> Source:
     def read_tables(files: ExitStack, ignore: Note) -> Iterator[Table]:
         return _with_images(find_tables(str(path), read(path, files), ignore), path.parent)
 
-    return Source(path, name, [path], read_tables)
+    return Source(path, name, read_tables)
 
 
 @contextmanager
