@@ -29,8 +29,8 @@ from p3o_datasets import (
     episode_to_bytes,
     open_store,
 )
-from p3o_datasets.formats.exporting import export
 from p3o_datasets.formats.converting import Options
+from p3o_datasets.formats.exporting import export
 from p3o_datasets.formats.importing import import_episodes
 from p3o_datasets.store import schema
 from p3o_datasets.store.merging import merge
