@@ -131,6 +131,14 @@ def test_a_gzipped_pickle_imports(layout):
         np.testing.assert_array_equal(episode.rewards, REWARDS[part])
 
 
+@pytest.mark.parametrize("layout", ["flat lists", "a list for each episode"])
+def test_unused_lists_and_totals_are_ignored(layout):
+    others = {"next_state": [], "reward": 912.5}
+    Path("a.pkl").write_bytes(pickle.dumps(PICKLED[layout] | others))
+    assert_holds_both_parts(episodes := imported("a.pkl"))
+    assert [each.score for each in episodes] == [None, None]
+
+
 def save_hdf5(arrays):
     with pytest.importorskip("h5py").File("in/a.h5", "w") as file:
         file.update(arrays)

@@ -174,6 +174,10 @@ def name_columns(name: str, fields: dict[Any, Any], ignore: Note) -> dict[str, A
             _holds_images(value) or _type_code(value) == "U"
         ):
             standard = "steps" if _letters(key) in ("frame", "frames") else None
+        # Recorders leave lists that they don't use empty, and a single reward is a total.
+        unused = shape_of(value) == (0,) and standard not in ("observations", "actions", "indices")
+        if unused or (standard == "rewards" and not shape_of(value)):
+            standard = None
         if standard is None or (standard in _EXPORTED[2:] and "p3o" not in fields):
             ignore(str(key))
         elif standard not in columns:
@@ -220,7 +224,7 @@ def find_tables(name: str, content: Any, ignore: Note) -> Iterator[Table]:
         columns = name_columns(place, value, others.append)
         if "observations" in columns and has_actions(columns):
             ignored.extend(others)
-            yield from _split_nested(Table(place, columns, one_episode="p3o" in columns))
+            yield from _split_nested(Table(place, columns, one_episode="p3o" in columns), ignore)
             return
         for key in sorted(value, key=natural_order):
             tables = search(f"{place}: {key}", value[key], depth + 1)
@@ -290,7 +294,7 @@ def _arrange(items: Any) -> Any:
     return {name: [each[index] for each in items] for index, name in enumerate(names)}
 
 
-def _split_nested(table: Table) -> Iterator[Table]:
+def _split_nested(table: Table, ignore: Note) -> Iterator[Table]:
     """Yield the table, or a table for each episode if its columns have one list for each."""
     columns = table.columns
     if "actions" in columns and _is_step(columns):
@@ -311,6 +315,9 @@ def _split_nested(table: Table) -> Iterator[Table]:
         )
     if count * actions[1] > ROW_LIMIT:
         raise BadInputError(f"{table.name} has more than {ROW_LIMIT:,} steps; split it")
+    for name in [name for name, column in columns.items() if not shape_of(column)]:
+        ignore(name)
+        del columns[name]
     lengths = columns.pop("episode_lengths", None)
     lengths = None if lengths is None else to_numbers(lengths, f"{table.name}: lengths").ravel()
     for name, column in (columns | ({} if lengths is None else {"lengths": lengths})).items():
