@@ -249,11 +249,11 @@ def test_a_zarr_codec_that_unpickles_is_refused(recorded, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot limit the size of files")
-@pytest.mark.parametrize("format", ["minari", "diffusion-policy"])
-def test_an_export_that_runs_out_of_space_leaves_nothing(minari, recorded, tmp_path, format):
+@pytest.mark.parametrize(("format", "size"), [("minari", 10**6), ("diffusion-policy", 20_000)])
+def test_an_export_that_runs_out_of_space_leaves_nothing(minari, recorded, tmp_path, format, size):
     limited = (
         "import resource; from p3o_teleop.cli import main; "
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); main()"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size})); main()"
     )
     before = set(tmp_path.rglob("*"))
     command = "data", "export", recorded.path, "--format", format, "--out", tmp_path / "out"
