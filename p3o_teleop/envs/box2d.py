@@ -13,7 +13,7 @@ from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import track_from
 from p3o_teleop.spec import SIZE, Pixels, Pose, as_actions
 from p3o_teleop.variants import VariantLike, load_variant
-from p3o_teleop.variants.look import ROAD, compose, effects_of, look_seed_for, palette_of
+from p3o_teleop.variants.effects import ROAD, compose, effects_of, look_seed_for, palette_of
 
 
 class VariantCarRacing(CarRacing):

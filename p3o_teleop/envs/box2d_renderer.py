@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from pygame import gfxdraw
 
 from p3o_teleop.envs.box2d_kernels import Screen, draw_quads, shrink_across
-from p3o_teleop.sim.dashboard import score_font
-from p3o_teleop.sim.raster import EDGE_WIDTH
+from p3o_teleop.sim.scene import score_font
 from p3o_teleop.sim.track import HALF_WIDTH, Floats
+from p3o_teleop.sim.world import EDGE_WIDTH
 from p3o_teleop.spec import SCENE_HEIGHT, SIZE, Pixels
 from p3o_teleop.variants import Variant
-from p3o_teleop.variants.look import CAR, EVEN_KERB, GROUND, ODD_KERB, PATCHES, ROAD, Palette
-from p3o_teleop.variants.projection import projection_of
+from p3o_teleop.variants.definition import projection_of
+from p3o_teleop.variants.effects import CAR, EVEN_KERB, GROUND, ODD_KERB, PATCHES, ROAD, Palette
 
 if TYPE_CHECKING:
     from p3o_teleop.envs.box2d import VariantCarRacing

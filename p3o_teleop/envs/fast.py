@@ -16,7 +16,7 @@ from p3o_teleop.sim.track import draw_track
 from p3o_teleop.spec import EPISODE_FRAMES, FPS, FRAME_SHAPE, HIGH, LOW, Actions, Pixels, as_actions
 from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import VariantLike, load_variant
-from p3o_teleop.variants.look import look_seed_for
+from p3o_teleop.variants.effects import look_seed_for
 
 Info = dict[str, Any]
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": FPS}

@@ -13,7 +13,7 @@ from p3o_teleop.sim.track import TILE_LIMIT, Road, Track, make_track
 from p3o_teleop.spec import FRAME_SHAPE, SIZE, Actions, Pixels, Pose, as_actions
 from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants import Variant
-from p3o_teleop.variants.look import Palette, palette_of
+from p3o_teleop.variants.effects import Palette, palette_of
 
 Rewards = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -1,197 +1,174 @@
-"""Draws what is above the dashboard, at any size, as Gymnasium's scaled-down frame looks."""
+"""Turns polygons into antialiased pixels.
 
-import math
+An edge only records, in each column that it crosses, how the covered share changes going down.
+Summing the rows then gives smooth edges at a cost that follows the outlines, not the areas.
+
+The casts keep the arithmetic in 16 bits, where numba would widen it to 64, and keep the indices
+unsigned, so that they need no check for wrapping round.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy import int16, uint16, uint64
+from numpy.typing import NDArray
 
-from p3o_teleop.sim.camera import View, add_line, add_quad, from_car, in_view, project, sees_beyond
-from p3o_teleop.sim.coverage import Changes, Point, Quad, Rgb, add_edge, paint
-from p3o_teleop.sim.fill import (
-    KERB_LAYER,
-    PATCH_LAYER,
-    ROAD_LAYER,
-    SHADE_LAYER,
-    SHADE_LEVELS,
-    Canvas,
-    fill,
-)
-from p3o_teleop.sim.physics import WHEEL_HALF_WIDTH, WHEEL_RADIUS, WHEELS
-from p3o_teleop.sim.track import (
-    FIELD,
-    HALF_WIDTH,
-    KERB_SIDE,
-    KERB_WIDTH,
-    RIGHT_X,
-    RIGHT_Y,
-    Road,
-    Tiles,
-    X,
-    Y,
-)
-from p3o_teleop.spec import Pixels, Pose
+from p3o_teleop.spec import Pixels
 from p3o_teleop.utils.jit import kernel
-from p3o_teleop.variants.look import CAR, Palette
+from p3o_teleop.variants.effects import (
+    EVEN_KERB,
+    GROUND,
+    GROUND_MASK,
+    ODD_KERB,
+    PATCHES,
+    ROAD,
+    ROAD_MASK,
+    Masks,
+    Palette,
+)
 
-SCALING_LOSS = 2.0
-"""Levels by which Gymnasium's scaling down darkens every colour."""
-PATCH = FIELD / 20
-_TILE_REACH, _FIRST_TILE_REACH = 9.5, 20.0
-"""From the middle of a tile's cross-section to its furthest corner. The first closes the gap."""
+WHOLE = 4096
+"""A wholly covered pixel. In 16 bits, a vector instruction does twice as many as in floats."""
+Changes = NDArray[np.int16]
+"""Shape (rows + 2, layers, width), all zero between images. Nothing reads the last two rows."""
+Point = tuple[float, float]
+Quad = tuple[Point, Point, Point, Point]
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in pixels."""
+Rgb = tuple[float, float, float]
 
-SHADED, FLAT, OUTLINED = range(3)
-"""How the road is drawn: with lighter tiles ahead of the car, in one colour, or as its edges."""
-EDGE_WIDTH = 1.2
-"""The width of an outlined road's edges, in world units."""
+PATCH_LAYER, ROAD_LAYER, SHADE_LAYER, KERB_LAYER = range(4)
+"""The kerbs take two layers, one for each colour."""
+SHADE_LEVELS = 8
+"""How much lighter a whole share of the shade layer makes a pixel."""
 
-_TILE_SHADES = (0.0, 2 / SHADE_LEVELS, 5 / SHADE_LEVELS)
-_HULL_HALF = np.array(  # the right half of its outline, tail to nose
-    [
-        (1.0, -2.4), (1.0, -1.8), (0.4, -1.8), (1.0, -0.8), (1.0, -0.2), (0.5, 0.4),
-        (0.4, 0.4), (0.31, 2.2), (1.2, 2.2), (1.2, 2.6),
-    ]
-)  # fmt: skip
-_HULL = np.concatenate([_HULL_HALF, _HULL_HALF[::-1] * (-1, 1)])
-_OUTLINE = 0.03  # pygame draws a polygon's outline too, which widens the car by this much
-_CAR_REACH = 3.0
-_TYRE = (10.0, 10.0, 10.0)  # black, with the grey tread mark averaged in
+_LAYERS = 5
+_SHARE_BITS = 7
+_FULL = 1 << _SHARE_BITS
+_COARSER = WHOLE // _FULL
 
-
-@kernel
-def draw_world(
-    image: Pixels, canvas: Canvas, view: View, road: Road, pose: Pose, palette: Palette, style: int
-) -> None:
-    """Also fills `canvas.masks`."""
-    colours = np.maximum(palette - np.float32(SCALING_LOSS), np.float32(0))
-    _outline_patches(canvas.changes, view)
-    _outline_road(canvas.changes, view, road, style)
-    fill(image, canvas, colours)
-    _darken_beyond_field(image, canvas, view)
-    hull = float(colours[CAR, 0]), float(colours[CAR, 1]), float(colours[CAR, 2])
-    draw_car(image, canvas, view, pose, hull, 1.0)
+Five = tuple[int16, int16, int16, int16, int16]
 
 
 @kernel
-def _square(view: View, x: float, y: float, side: float) -> Quad:
-    return (
-        from_car(view, x, y),
-        from_car(view, x + side, y),
-        from_car(view, x + side, y + side),
-        from_car(view, x, y + side),
-    )
-
-
-@kernel
-def _outline_patches(changes: Changes, view: View) -> None:
-    sight, period = view.camera.sight / view.scale, 2 * PATCH
-    first_x, last_x = math.floor((view.x - sight) / period), math.floor((view.x + sight) / period)
-    first_y, last_y = math.floor((view.y - sight) / period), math.floor((view.y + sight) / period)
-    for i in range(max(first_x, -10), min(last_x + 1, 10)):
-        for j in range(max(first_y, -10), min(last_y + 1, 10)):
-            x, y = i * period, j * period
-            if in_view(view, x + PATCH / 2, y + PATCH / 2, 0.71 * PATCH):
-                add_quad(changes, PATCH_LAYER, view, _square(view, x, y, PATCH), 1.0)
-
-
-@kernel
-def _beside(view: View, tiles: Tiles, section: int, aside: float) -> Point:
-    x = tiles[X, section] + aside * tiles[RIGHT_X, section]
-    return from_car(view, x, tiles[Y, section] + aside * tiles[RIGHT_Y, section])
-
-
-@kernel
-def _strip(view: View, tiles: Tiles, tile: int, left: float, right: float) -> Quad:
-    """The part of a tile between two offsets from its centre line, starting at the rear left."""
-    return (
-        _beside(view, tiles, tile - 1, left),
-        _beside(view, tiles, tile - 1, right),
-        _beside(view, tiles, tile, right),
-        _beside(view, tiles, tile, left),
-    )
-
-
-@kernel
-def _outline_road(changes: Changes, view: View, road: Road, style: int) -> None:
-    """Neighbouring tiles share a cross-section, which is drawn once or not at all."""
-    tiles, visited = road
-    count = tiles.shape[1]
-    shown = np.zeros(count + 2, np.bool_)  # tile i at i + 1
-    for tile in range(count):
-        reach = _TILE_REACH if tile else _FIRST_TILE_REACH
-        shown[tile + 1] = in_view(view, tiles[X, tile], tiles[Y, tile], reach)
-    half_edge = (EDGE_WIDTH + 1 / view.scale) / 2  # pygame's polygons are a pixel wider
-    shade_behind = 0.0
-    for tile in range(count):
-        if not shown[tile + 1]:
-            continue
-        if style == OUTLINED:
-            for middle in (-HALF_WIDTH, HALF_WIDTH):
-                edge = _strip(view, tiles, tile, middle - half_edge, middle + half_edge)
-                add_quad(changes, ROAD_LAYER, view, edge, 1.0)
-            continue
-        corners = _strip(view, tiles, tile, -HALF_WIDTH, HALF_WIDTH)
-        shade = 0.0 if visited[tile] or style == FLAT else _TILE_SHADES[tile % 3]
-        for side in range(4):
-            road_weight, shade_weight = 1.0, shade
-            if side == 0:
-                road_weight, shade_weight = 1.0 - shown[tile], shade - shade_behind * shown[tile]
-            elif side == 2 and shown[tile + 2]:
-                continue
-            start, end = corners[side], corners[(side + 1) & 3]
-            add_line(changes, ROAD_LAYER, view, start, end, road_weight)
-            add_line(changes, SHADE_LAYER, view, start, end, shade_weight)
-        shade_behind = shade
-        kerb = float(tiles[KERB_SIDE, tile])
-        if kerb != 0:
-            corners = _strip(view, tiles, tile, kerb * HALF_WIDTH, kerb * (HALF_WIDTH + KERB_WIDTH))
-            add_quad(changes, KERB_LAYER + tile % 2, view, corners, kerb)
-
-
-@kernel
-def _darken_beyond_field(image: Pixels, canvas: Canvas, view: View) -> None:
-    if sees_beyond(view, FIELD):
-        width, height = float(image.shape[1]), float(image.shape[0])
-        add_edge(canvas.changes, 0, (width, 0.0), (0.0, 0.0), 1.0)
-        add_quad(canvas.changes, 0, view, _square(view, -FIELD, -FIELD, 2 * FIELD), -1.0)
-        everything = 0.0, 0.0, width, height
-        paint(image, canvas.masks, canvas.changes, everything, (0.0, 0.0, 0.0), 1.0)
-
-
-@kernel
-def _on_body(view: View, body: tuple[float, float, float, float], x: float, y: float) -> Point:
-    """Apply `from_car` to a point of a body that lies at (x, y, cos, sin)."""
-    x += math.copysign(_OUTLINE, x)
-    y += math.copysign(_OUTLINE, y)
-    return from_car(view, body[0] + x * body[2] - y * body[3], body[1] + x * body[3] + y * body[2])
-
-
-@kernel
-def draw_car(
-    image: Pixels, canvas: Canvas, view: View, pose: Pose, colour: Rgb, opacity: float
-) -> None:
-    if not in_view(view, pose.x, pose.y, _CAR_REACH):
+def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: float) -> None:
+    """An edge of a polygon that runs anticlockwise on the screen."""
+    (x0, y0), (x1, y1) = start, end
+    if x0 > x1:
+        x0, y0, x1, y1 = x1, y1, x0, y0
+    else:
+        weight = -weight
+    rows = len(changes) - 2.0
+    left, right = max(x0, 0.0), min(x1, changes.shape[2] * 1.0)
+    if left >= right or weight == 0 or min(y0, y1) >= rows:
         return
-    box = 1e9, 1e9, -1e9, -1e9
-    for point in _square(view, pose.x - _CAR_REACH, pose.y - _CAR_REACH, 2 * _CAR_REACH):
-        column, row = project(view, point)
-        box = min(box[0], column), min(box[1], row), max(box[2], column), max(box[3], row)
-    cos, sin = math.cos(pose.angle), math.sin(pose.angle)
-    steered = math.cos(pose.angle + pose.steer), math.sin(pose.angle + pose.steer)
-    for right, forward in WHEELS:
-        axis = steered if forward > 0 else (cos, sin)
-        wheel = pose.x + right * cos - forward * sin, pose.y + right * sin + forward * cos, *axis
-        corners = (
-            _on_body(view, wheel, -WHEEL_HALF_WIDTH, -WHEEL_RADIUS),
-            _on_body(view, wheel, WHEEL_HALF_WIDTH, -WHEEL_RADIUS),
-            _on_body(view, wheel, WHEEL_HALF_WIDTH, WHEEL_RADIUS),
-            _on_body(view, wheel, -WHEEL_HALF_WIDTH, WHEEL_RADIUS),
-        )
-        add_quad(canvas.changes, 0, view, corners, 1.0)
-    paint(image, canvas.masks, canvas.changes, box, _TYRE, opacity)
+    slope = (y1 - y0) / (x1 - x0)
+    pieces = int(min(abs(slope), abs(y1 - y0), 2 * rows)) + 1  # so that none spans over a row
+    share = 1.0 / pieces
+    for column in range(np.uint64(left), np.uint64(np.ceil(right))):
+        x = max(left, column)
+        span = (min(right, column + 1.0) - x) * share
+        given = 0  # rounding the running total keeps errors from adding up
+        for piece in range(pieces):
+            y = min(max(y0 + slope * (x - x0 + (piece + 0.5) * span), 0.0), rows)
+            amount = int(WHOLE * weight * span * (piece + 1)) - given
+            given += amount
+            row, lower = np.uint64(int(y)), int(amount * (y - int(y)))
+            changes[row, np.uint64(layer), column] += amount - lower
+            changes[row + np.uint64(1), np.uint64(layer), column] += lower
 
-    hull = pose.x, pose.y, cos, sin
-    start = _on_body(view, hull, _HULL[-1, 0], _HULL[-1, 1])
-    for corner in range(len(_HULL)):
-        end = _on_body(view, hull, _HULL[corner, 0], _HULL[corner, 1])
-        add_line(canvas.changes, 0, view, start, end, 1.0)
-        start = end
-    paint(image, canvas.masks, canvas.changes, box, colour, opacity)
+
+@kernel
+def paint(
+    image: Pixels, masks: Masks, changes: Changes, box: Box, colour: Rgb, opacity: float
+) -> None:
+    """Paint what the first layer covers, all of which lies in `box`, and clear the layer."""
+    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, masks.shape[1])
+    for x in range(max(int(box[0]), 0), min(int(box[2]) + 1, image.shape[1])):
+        covered = 0
+        for y in range(top, bottom):
+            covered += changes[y, 0, x]
+            changes[y, 0, x] = 0
+            if covered > WHOLE // 256:
+                share = opacity * min(covered / WHOLE, 1.0)
+                _blend(image, y, x, colour, share)
+                for mask in range(2):
+                    masks[mask, y, x] = int(masks[mask, y, x] * (1 - share) + 0.5)
+
+
+@kernel
+def paint_box(image: Pixels, box: Box, colour: Rgb) -> None:
+    """An upright rectangle, which needs no layer."""
+    left, top, right, bottom = box
+    for y in range(max(int(top), 0), min(int(bottom) + 1, image.shape[0])):
+        tall = min(bottom, y + 1) - max(top, y)
+        for x in range(max(int(left), 0), min(int(right) + 1, image.shape[1])):
+            _blend(image, y, x, colour, tall * (min(right, x + 1) - max(left, x)))
+
+
+@kernel
+def _blend(image: Pixels, y: int, x: int, colour: Rgb, share: float) -> None:
+    for channel in range(3):
+        level = image[y, x, channel]
+        image[y, x, channel] = int(level + share * (colour[channel] - level) + 0.5)
+
+
+class Canvas(NamedTuple):
+    """Scratch space for one thread and one size of image."""
+
+    changes: Changes
+    covered: NDArray[int16]
+    masks: Masks
+
+
+def make_canvas(width: int, rows: int) -> Canvas:
+    changes = np.zeros((rows + 2, _LAYERS, width), int16)
+    return Canvas(changes, np.zeros(_LAYERS * width, int16), np.zeros((2, rows, width), np.uint8))
+
+
+@kernel
+def fill(image: Pixels, canvas: Canvas, colours: Palette) -> None:
+    """Sum the layers down the image, clearing them, and mix the colours that they cover."""
+    rows, width = uint64(canvas.masks.shape[1]), uint64(image.shape[1])
+    levels = image.reshape(-1)
+    ground, paved = canvas.masks[GROUND_MASK].reshape(-1), canvas.masks[ROAD_MASK].reshape(-1)
+    changes, covered = canvas.changes.reshape(-1), canvas.covered
+    reds, greens, blues = _channel(colours, 0), _channel(colours, 1), _channel(colours, 2)
+    covered[:] = 0
+    for y in range(rows):
+        start = y * uint64(_LAYERS) * width
+        for i in range(uint64(_LAYERS) * width):
+            covered[i] += changes[start + i]
+            changes[start + i] = 0
+        for x in range(width):
+            even = _share(covered[uint64(KERB_LAYER) * width + x], int16(_FULL))
+            odd = _share(covered[uint64(KERB_LAYER + 1) * width + x], int16(_FULL - even))
+            road = _share(covered[uint64(ROAD_LAYER) * width + x], int16(_FULL - even - odd))
+            bare = int16(_FULL - even - odd - road)
+            patch = _share(covered[uint64(PATCH_LAYER) * width + x], int16(_FULL))
+            patch = int16(int16(patch * bare) >> _SHARE_BITS)
+            shares = int16(bare - patch), patch, road, even, odd
+            shade = int16(covered[uint64(SHADE_LAYER) * width + x] // (_COARSER // SHADE_LEVELS))
+            pixel = uint64(y * width + x)
+            levels[uint64(3) * pixel] = _mix(shares, reds, shade)
+            levels[uint64(3) * pixel + uint64(1)] = _mix(shares, greens, shade)
+            levels[uint64(3) * pixel + uint64(2)] = _mix(shares, blues, shade)
+            ground[pixel] = min(int16(2 * bare), int16(255))
+            paved[pixel] = min(int16(2 * road), int16(255))
+
+
+@kernel
+def _channel(colours: Palette, channel: int) -> Five:
+    level = colours[:, channel].astype(int16)
+    return level[GROUND], level[PATCHES], level[ROAD], level[EVEN_KERB], level[ODD_KERB]
+
+
+@kernel
+def _share(covered: int16, most: int16) -> int16:
+    return min(max(int16(int16(covered + _COARSER // 2) // _COARSER), int16(0)), most)
+
+
+@kernel
+def _mix(a: Five, b: Five, shade: int16) -> uint16:
+    total = a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + shade
+    return min(uint16(uint16(total + _FULL // 2) >> _SHARE_BITS), uint16(255))

@@ -6,8 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from p3o_teleop.spec import SCENE_HEIGHT
-from p3o_teleop.variants.definition import Colour, Overlay, Stripes, Variant
-from p3o_teleop.variants.projection import projection_of
+from p3o_teleop.variants.definition import Colour, Overlay, Stripes, Variant, projection_of
 
 
 def _rgb(red: float, green: float, blue: float) -> Colour:

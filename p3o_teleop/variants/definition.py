@@ -1,12 +1,15 @@
 """A variant as plain data. It names no file, so it can be stored and sent whole."""
 
+import math
 import zlib
 from typing import Annotated, Literal, TypeVar
 
+import numpy as np
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
+from numpy.typing import NDArray
 
-from p3o_teleop.spec import SCENE_HEIGHT, SIZE
+from p3o_teleop.spec import CAR_POSITION, SCENE_HEIGHT, SIZE
 
 T = TypeVar("T")
 
@@ -20,6 +23,12 @@ OVERLAY_LIMIT = 256
 ANIMATION_FRAME_LIMIT = 500
 ANIMATION_BYTES_LIMIT = 1_500_000
 """A variant must fit in one request to a trainer."""
+
+SCREEN_WIDTH, SCREEN_HEIGHT = 1000, 800
+"""Gymnasium draws at this size, then scales down."""
+SCREEN_SCALE = 16.2
+"""Screen pixels for each world unit, once the camera has zoomed in."""
+_CAMERA_DISTANCE = 1000  # from the car, in screen pixels
 
 
 class Overlay(Struct, frozen=True, forbid_unknown_fields=True):
@@ -150,3 +159,26 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     def textured(self) -> bool:
         """Whether a texture replaces the ground's colours."""
         return self.background != "plain" or self.stripes is not None
+
+
+def projection_of(variant: Variant) -> NDArray[np.float64]:
+    """Return the 3×3 matrix that takes (right, ahead, 1) to (x × depth, y × depth, depth).
+
+    `right` and `ahead` are measured from the car, in screen pixels as an overhead camera would
+    see them. `x` and `y` are shares of the frame from its top left. The car is at depth 1.
+    """
+    tilt, turn = math.radians(variant.tilt), math.radians(variant.rotation)
+    tilted = [
+        [-1 if variant.mirror else 1, 0, 0],
+        [0, -math.cos(tilt), 0],
+        [0, math.sin(tilt) / _CAMERA_DISTANCE, 1],
+    ]
+    screen, centre = np.array([SCREEN_WIDTH, SCREEN_HEIGHT]), np.array([0.5, SCENE_HEIGHT / 2])
+    placed = np.eye(3)
+    placed[:2, :2] = [[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]]
+    car = placed[:2, :2] @ ((CAR_POSITION - centre) * screen)
+    placed[:2, 2] = car + (centre + np.divide(variant.shift, SIZE)) * screen
+    projection: NDArray[np.float64] = (
+        placed @ np.array(tilted) / [[SCREEN_WIDTH], [SCREEN_HEIGHT], [1]]
+    )
+    return projection

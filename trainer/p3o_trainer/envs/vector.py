@@ -17,7 +17,7 @@ from p3o_teleop.sim.physics import FRAME_COST
 from p3o_teleop.spec import EPISODE_FRAMES, TRAINING_SEEDS, ZOOM_IN_FRAMES
 from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import BUILT_IN, Variant
-from p3o_teleop.variants.look import CAR, EVEN_KERB, ROAD, Palette
+from p3o_teleop.variants.effects import CAR, EVEN_KERB, ROAD, Palette
 from p3o_trainer.algos.stage import Demonstrations, Materials, StepResult
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.images import stack_onto, to_images

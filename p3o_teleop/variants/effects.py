@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 from p3o_teleop.spec import CAR_POSITION, FPS, SIZE, Pixels
 from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants.builtin import recolour
-from p3o_teleop.variants.definition import PICTURE_SIDE_LIMIT, Animation, Picture, Variant
-from p3o_teleop.variants.projection import SCREEN_SCALE, projection_of
+from p3o_teleop.variants.definition import (
+    PICTURE_SIDE_LIMIT,
+    SCREEN_SCALE,
+    Animation,
+    Picture,
+    Variant,
+    projection_of,
+)
 
 Palette = NDArray[np.float32]
 """Shape (6, 3), in levels of 0 to 255."""
