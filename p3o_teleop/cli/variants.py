@@ -87,7 +87,7 @@ def _draw(variant: Variant, size: tuple[int, int]) -> Pixels:
 
 
 def _in_blocks(image: Pixels) -> Text:
-    """Two pixels to a character."""
+    """Draw an image for a terminal, with two pixels to a character."""
     text = Text()
     for upper, lower in zip(image[::2], image[1::2], strict=True):
         for top, bottom in zip(upper, lower, strict=True):

@@ -84,7 +84,7 @@ class VariantCarRacing(CarRacing):
     def _create_track(self) -> bool:
         if not super()._create_track():  # type: ignore[no-untyped-call]
             return False
-        self.course = track_from(np.array(self.track))
+        self.track_layout = track_from(np.array(self.track))
         self._renderer.set_track(self, self._palette)
         return True
 
@@ -118,7 +118,7 @@ class VariantCarRacing(CarRacing):
             self._scenes[width, height] = Scene(self.variant, (width, height))
         scene = self._scenes[width, height]
         if self.variant.textured:
-            scene.draw(self.course, self.pose, self.frame, self.look_seed)  # for its masks
+            scene.draw(self.track_layout, self.pose, self.frame, self.look_seed)  # for its masks
         effects = effects_of(self.variant, width, height)
         compose(image, scene.masks, effects, self.frame, self.look_seed)
         return image

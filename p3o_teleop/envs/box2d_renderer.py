@@ -62,7 +62,7 @@ class Box2DRenderer:
         self._palette = levels = palette.astype(int)
         kerbs = {(255, 255, 255): levels[EVEN_KERB], (255, 0, 0): levels[ODD_KERB]}
         if self._variant.outline:
-            road = _road_edges(env.course.centres, env.course.headings)
+            road = _road_edges(env.track_layout.centres, env.track_layout.headings)
             colours = [levels[ROAD]] * len(road)
         else:
             road = np.array([corners for corners, _ in env.road_poly])

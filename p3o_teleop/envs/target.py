@@ -111,7 +111,7 @@ class Box2DEnv(TargetEnv):
 
     @property
     def track(self) -> "Track":
-        return self.unwrapped.course
+        return self.unwrapped.track_layout
 
     @property
     def visited(self) -> "Flags":

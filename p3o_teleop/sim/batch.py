@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p3o_teleop.sim.physics import CAR, Cars, advance, place, pose_of
-from p3o_teleop.sim.scene import Studio, draw_frame, make_studio
+from p3o_teleop.sim.scene import Renderer, draw_frame, make_renderer
 from p3o_teleop.sim.track import TILE_LIMIT, Road, Track, make_track
 from p3o_teleop.spec import FRAME_SHAPE, SIZE, Actions, Pixels, Pose, as_actions
 from p3o_teleop.utils.jit import kernel
@@ -22,7 +22,7 @@ Counts = NDArray[np.int64]
 _LEAST_CARS_A_THREAD = 8
 
 
-class Fleet(NamedTuple):
+class BatchState(NamedTuple):
     """One row for each car."""
 
     cars: Cars
@@ -44,11 +44,11 @@ class Simulator:
         self.palettes = np.zeros((count, 6, 3), np.float32)
         tiles = np.zeros((count, 5 * TILE_LIMIT), np.float32)
         visited = np.zeros((count, TILE_LIMIT), np.bool_)
-        self._fleet = Fleet(self.cars, tiles, visited, np.zeros(count, np.int64))
+        self._state = BatchState(self.cars, tiles, visited, np.zeros(count, np.int64))
         threads = max(min(threads, count // _LEAST_CARS_A_THREAD), 1)
         self._parts = [
             (
-                make_studio(variant, SIZE, SIZE, show_score=show_score),
+                make_renderer(variant, SIZE, SIZE, show_score=show_score),
                 count * i // threads,
                 count * (i + 1) // threads,
             )
@@ -62,23 +62,23 @@ class Simulator:
     def start_on(self, car: int, track: Track, look_seed: int) -> None:
         self.cars[car] = np.zeros((), CAR)
         self.cars["tile_count"][car] = len(track.centres)
-        self._fleet.tiles[car, : track.tiles.size] = track.tiles.ravel()
-        self._fleet.visited[car] = False
-        self._fleet.look_seeds[car] = look_seed
+        self._state.tiles[car, : track.tiles.size] = track.tiles.ravel()
+        self._state.visited[car] = False
+        self._state.look_seeds[car] = look_seed
         self.palettes[car] = palette_of(self.variant, look_seed)
-        _place(self._fleet, int(car), track.headings[0])
+        _place(self._state, int(car), track.headings[0])
 
     def step(self, actions: Actions, frames: int = 1) -> tuple[Rewards, Flags]:
         """Hold the actions for some frames; the rewards summed, and which cars have terminated."""
         count = len(self.cars)
         actions, rewards = as_actions(actions, (count, 3)), np.zeros(count)
-        _advance(self._fleet, actions, np.full(count, frames), rewards, 0, count)
+        _advance(self._state, actions, np.full(count, frames), rewards, 0, count)
         return rewards, self.cars["terminated"].copy()
 
     def observe(self, palettes: Palette | None = None) -> Pixels:
         """Every car's frame, in its episode's colours unless others are given."""
         images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
-        self._share(_draw, images, self._fleet, self.palettes if palettes is None else palettes)
+        self._share(_draw, images, self._state, self.palettes if palettes is None else palettes)
         return images
 
     def step_and_observe(self, actions: Actions, moving: Flags) -> tuple[Pixels, Rewards, Flags]:
@@ -87,18 +87,18 @@ class Simulator:
         actions, rewards = as_actions(actions, (count, 3)), np.zeros(count)
         images = np.empty((count, *FRAME_SHAPE), np.uint8)
         frames = moving.astype(np.int64)
-        self._share(_advance_and_draw, actions, frames, rewards, images, self._fleet, self.palettes)
+        self._share(_advance_and_draw, actions, frames, rewards, images, self._state, self.palettes)
         return images, rewards, self.cars["terminated"].copy()
 
     def observe_in(self, variant: Variant) -> Pixels:
         """The same frames in another look."""
         images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
-        palettes = np.stack([palette_of(variant, seed) for seed in self._fleet.look_seeds])
-        _draw(images, self._fleet, palettes, make_studio(variant, SIZE, SIZE), 0, len(images))
+        palettes = np.stack([palette_of(variant, seed) for seed in self._state.look_seeds])
+        _draw(images, self._state, palettes, make_renderer(variant, SIZE, SIZE), 0, len(images))
         return images
 
     def pose(self, car: int) -> Pose:
-        return _pose(self._fleet, int(car))
+        return _pose(self._state, int(car))
 
     def _share(self, work: Callable[..., None], *shared: object) -> None:
         others = [self._pool.submit(work, *shared, *part) for part in self._parts[1:]]
@@ -108,27 +108,27 @@ class Simulator:
 
 
 @kernel
-def _road(fleet: Fleet, i: int) -> Road:
-    count = fleet.cars[i].tile_count
-    return fleet.tiles[i, : 5 * count].reshape(5, count), fleet.visited[i, :count]
+def _road(state: BatchState, i: int) -> Road:
+    count = state.cars[i].tile_count
+    return state.tiles[i, : 5 * count].reshape(5, count), state.visited[i, :count]
 
 
 @kernel
-def _place(fleet: Fleet, i: int, heading: float) -> None:
-    place(fleet.cars[i], _road(fleet, i), heading)
+def _place(state: BatchState, i: int, heading: float) -> None:
+    place(state.cars[i], _road(state, i), heading)
 
 
 @kernel
-def _pose(fleet: Fleet, i: int) -> Pose:
-    return pose_of(fleet.cars[i])
+def _pose(state: BatchState, i: int) -> Pose:
+    return pose_of(state.cars[i])
 
 
 @kernel
 def _advance(
-    fleet: Fleet, actions: Actions, frames: Counts, rewards: Rewards, first: int, stop: int
+    state: BatchState, actions: Actions, frames: Counts, rewards: Rewards, first: int, stop: int
 ) -> None:
     for i in range(first, stop):
-        car, road = fleet.cars[i], _road(fleet, i)
+        car, road = state.cars[i], _road(state, i)
         for _ in range(frames[i]):
             if not car.terminated:
                 rewards[i] += advance(car, road, actions[i])
@@ -136,11 +136,11 @@ def _advance(
 
 @kernel
 def _draw(
-    images: Pixels, fleet: Fleet, palettes: Palette, studio: Studio, first: int, stop: int
+    images: Pixels, state: BatchState, palettes: Palette, renderer: Renderer, first: int, stop: int
 ) -> None:
     for i in range(first, stop):
-        car, road, look_seed = fleet.cars[i], _road(fleet, i), fleet.look_seeds[i]
-        draw_frame(images[i], studio, road, pose_of(car), palettes[i], car.frame, look_seed)
+        car, road, look_seed = state.cars[i], _road(state, i), state.look_seeds[i]
+        draw_frame(images[i], renderer, road, pose_of(car), palettes[i], car.frame, look_seed)
 
 
 @kernel
@@ -149,11 +149,11 @@ def _advance_and_draw(
     frames: Counts,
     rewards: Rewards,
     images: Pixels,
-    fleet: Fleet,
+    state: BatchState,
     palettes: Palette,
-    studio: Studio,
+    renderer: Renderer,
     first: int,
     stop: int,
 ) -> None:
-    _advance(fleet, actions, frames, rewards, first, stop)
-    _draw(images, fleet, palettes, studio, first, stop)
+    _advance(state, actions, frames, rewards, first, stop)
+    _draw(images, state, palettes, renderer, first, stop)

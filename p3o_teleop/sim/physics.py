@@ -40,7 +40,7 @@ Cars = NDArray[np.void]
 DT = 1 / FPS
 FRAME_COST, LEAVING_REWARD = 0.1, -100.0
 WHEELS = ((-1.1, 1.6), (1.1, 1.6), (-1.1, -1.64), (1.1, -1.64))
-"""Right and forward of the hull's origin. The first two steer and the last two drive."""
+"""Each wheel's place right and forward of the hull's origin. The front two steer."""
 WHEEL_RADIUS, WHEEL_HALF_WIDTH = 0.54, 0.28
 
 _MASS, _INERTIA = 7.30192, 19.17065
@@ -88,7 +88,7 @@ def pose_of(car: Car) -> Pose:
 
 @kernel
 def advance(car: Car, road: Road, action: Actions) -> float:
-    """One frame, in Box2D's order: forces from the last contacts, new contacts, then motion."""
+    """Step one frame in Box2D's order (forces, contacts, motion), and return the reward."""
     car.gas += min(min(max(action[GAS], 0.0), 1.0) - car.gas, 0.1)
     _apply_tyres(car, action[BRAKE])
     _touch_tiles(car, road)
@@ -108,7 +108,7 @@ def advance(car: Car, road: Road, action: Actions) -> float:
 
 @kernel
 def _wheel_offset(wheel: int, cos: float, sin: float) -> tuple[float, float]:
-    """From the centre of mass, in the world's axes."""
+    """Return a wheel's offset from the centre of mass, in the world's axes."""
     right, forward = WHEELS[wheel][0], WHEELS[wheel][1] - _MASS_CENTRE
     return right * cos - forward * sin, right * sin + forward * cos
 
@@ -198,7 +198,7 @@ Point = tuple[float, float]
 
 @kernel
 def _wheel_touches(tiles: Tiles, previous: int, tile: int, centre: Point, right: Point) -> bool:
-    """Whether no side of the tile or of the wheel's box separates the two."""
+    """Return whether no side of the tile or of the wheel's box separates the two."""
     corners = (
         _in_wheel_axes(tiles, previous, -HALF_WIDTH, centre, right),
         _in_wheel_axes(tiles, previous, HALF_WIDTH, centre, right),

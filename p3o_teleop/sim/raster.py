@@ -28,7 +28,7 @@ from p3o_teleop.variants.effects import (
 )
 
 WHOLE = 4096
-"""A wholly covered pixel. In 16 bits, a vector instruction does twice as many as in floats."""
+"""The coverage of a whole pixel. A vector instruction takes twice as many int16s as floats."""
 Changes = NDArray[np.int16]
 """Shape (rows + 2, layers, width), all zero between images. Nothing reads the last two rows."""
 Point = tuple[float, float]
@@ -52,7 +52,7 @@ Five = tuple[int16, int16, int16, int16, int16]
 
 @kernel
 def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: float) -> None:
-    """An edge of a polygon that runs anticlockwise on the screen."""
+    """Add an edge of a polygon that runs anticlockwise on the screen."""
     (x0, y0), (x1, y1) = start, end
     if x0 > x1:
         x0, y0, x1, y1 = x1, y1, x0, y0
@@ -98,7 +98,7 @@ def paint(
 
 @kernel
 def paint_box(image: Pixels, box: Box, colour: Rgb) -> None:
-    """An upright rectangle, which needs no layer."""
+    """Paint an upright rectangle, which needs no layer."""
     left, top, right, bottom = box
     for y in range(max(int(top), 0), min(int(bottom) + 1, image.shape[0])):
         tall = min(bottom, y + 1) - max(top, y)
@@ -113,7 +113,7 @@ def _blend(image: Pixels, y: int, x: int, colour: Rgb, share: float) -> None:
         image[y, x, channel] = int(level + share * (colour[channel] - level) + 0.5)
 
 
-class Canvas(NamedTuple):
+class Buffers(NamedTuple):
     """Scratch space for one thread and one size of image."""
 
     changes: Changes
@@ -121,18 +121,18 @@ class Canvas(NamedTuple):
     masks: Masks
 
 
-def make_canvas(width: int, rows: int) -> Canvas:
+def make_buffers(width: int, rows: int) -> Buffers:
     changes = np.zeros((rows + 2, _LAYERS, width), int16)
-    return Canvas(changes, np.zeros(_LAYERS * width, int16), np.zeros((2, rows, width), np.uint8))
+    return Buffers(changes, np.zeros(_LAYERS * width, int16), np.zeros((2, rows, width), np.uint8))
 
 
 @kernel
-def fill(image: Pixels, canvas: Canvas, colours: Palette) -> None:
+def fill(image: Pixels, buffers: Buffers, colours: Palette) -> None:
     """Sum the layers down the image, clearing them, and mix the colours that they cover."""
-    rows, width = uint64(canvas.masks.shape[1]), uint64(image.shape[1])
+    rows, width = uint64(buffers.masks.shape[1]), uint64(image.shape[1])
     levels = image.reshape(-1)
-    ground, paved = canvas.masks[GROUND_MASK].reshape(-1), canvas.masks[ROAD_MASK].reshape(-1)
-    changes, covered = canvas.changes.reshape(-1), canvas.covered
+    ground, paved = buffers.masks[GROUND_MASK].reshape(-1), buffers.masks[ROAD_MASK].reshape(-1)
+    changes, covered = buffers.changes.reshape(-1), buffers.covered
     reds, greens, blues = _channel(colours, 0), _channel(colours, 1), _channel(colours, 2)
     covered[:] = 0
     for y in range(rows):

@@ -8,7 +8,7 @@ import numpy as np
 import pygame
 from numpy.typing import NDArray
 
-from p3o_teleop.sim.raster import Canvas, Rgb, make_canvas, paint_box
+from p3o_teleop.sim.raster import Buffers, Rgb, make_buffers, paint_box
 from p3o_teleop.sim.track import KERB_SIDE, Road, Track, make_track
 from p3o_teleop.sim.world import (
     FLAT,
@@ -39,51 +39,55 @@ _FULL = 255 - SCALING_LOSS
 _GRID = 40  # the gauges are laid out on a grid of this many cells each way
 
 
-class Studio(NamedTuple):
-    """All that stays the same from frame to frame. One thread may use it at a time."""
+class Renderer(NamedTuple):
+    """The state for drawing one variant at one size. Only one thread may use it at a time."""
 
-    canvas: Canvas
+    buffers: Buffers
     effects: Effects
     digits: Digits
     camera: Camera
     road_style: int
 
 
-def make_studio(variant: Variant, width: int, height: int, *, show_score: bool = True) -> Studio:
+def make_renderer(
+    variant: Variant, width: int, height: int, *, show_score: bool = True
+) -> Renderer:
     digits = digits_of(width, height) if show_score else NO_DIGITS
     effects = effects_of(variant, width, height)
-    canvas = make_canvas(width, round(height * variant.scene_height))
+    buffers = make_buffers(width, round(height * variant.scene_height))
     road_style = OUTLINED if variant.outline else FLAT if variant.stripes else SHADED
-    return Studio(canvas, effects, digits, camera_of(variant, width, height), road_style)
+    return Renderer(buffers, effects, digits, camera_of(variant, width, height), road_style)
 
 
 @kernel
 def draw_frame(
     image: Pixels,
-    studio: Studio,
+    renderer: Renderer,
     road: Road,
     pose: Pose,
     palette: Palette,
     frame: int,
     look_seed: int,
 ) -> None:
-    view, masks = view_of(studio.camera, pose, frame), studio.canvas.masks
-    draw_world(image, studio.canvas, view, road, pose, palette, studio.road_style)
+    view, masks = view_of(renderer.camera, pose, frame), renderer.buffers.masks
+    draw_world(image, renderer.buffers, view, road, pose, palette, renderer.road_style)
     if masks.shape[1] < len(image):
-        draw_dashboard(image, masks.shape[1], pose, studio.digits)
-    compose(image, masks, studio.effects, frame, look_seed)
+        draw_dashboard(image, masks.shape[1], pose, renderer.digits)
+    compose(image, masks, renderer.effects, frame, look_seed)
 
 
 class Scene:
+    """Draws frames of a variant at any size, from a track and a pose."""
+
     def __init__(self, variant: Variant, size: tuple[int, int] = (SIZE, SIZE)) -> None:
         """`size` is (width, height). At 5:4 the world is not stretched."""
         self.variant, self.size = variant, size
-        self._studio = make_studio(variant, *size)
+        self._renderer = make_renderer(variant, *size)
 
     @property
     def masks(self) -> Masks:
         """Where the last frame that was drawn shows ground and road."""
-        return self._studio.canvas.masks
+        return self._renderer.buffers.masks
 
     def draw(
         self,
@@ -94,27 +98,27 @@ class Scene:
         ghosts: Iterable[tuple[Pose, Colour]] = (),
     ) -> Pixels:
         """`frame` counts from 0 at the start. Ghosts are other cars, drawn see-through."""
-        (width, height), studio = self.size, self._studio
+        (width, height), renderer = self.size, self._renderer
         image = np.empty((height, width, 3), np.uint8)
         pose, frame, look_seed = _plain(pose), int(frame), int(look_seed)
         palette = palette_of(self.variant, look_seed)
         nearest = np.linalg.norm(track.centres - pose[:2], axis=1).argmin()
         road = track.tiles, np.arange(len(track.centres)) <= nearest + 1
-        draw_frame(image, studio, road, pose, palette, frame, look_seed)
+        draw_frame(image, renderer, road, pose, palette, frame, look_seed)
         for ghost, (red, green, blue) in ghosts:
-            view = view_of(studio.camera, pose, frame)
+            view = view_of(renderer.camera, pose, frame)
             colour: Rgb = float(red), float(green), float(blue)
-            draw_car(image, studio.canvas, view, _plain(ghost), colour, _GHOST_OPACITY)
+            draw_car(image, renderer.buffers, view, _plain(ghost), colour, _GHOST_OPACITY)
         return image
 
 
 def _plain(pose: Pose) -> Pose:
-    """In Python's floats: another type would compile the kernels again."""
+    """Convert to Python's floats, because another type would compile the kernels again."""
     return Pose(*map(float, pose))
 
 
 def sample_frame(variant: Variant, size: tuple[int, int]) -> Pixels:
-    """A car coming to a kerbed corner, which shows every colour of the variant."""
+    """Draw a car coming to a kerbed corner, which shows every colour of the variant."""
     track = make_track(_SAMPLE_TRACK)
     tile = np.flatnonzero(track.tiles[KERB_SIDE, 20:])[0] + 18
     pose = Pose._make([*track.centres[tile], track.headings[tile], *[0.0] * 8])
@@ -168,7 +172,7 @@ def draw_dashboard(image: Pixels, top: int, pose: Pose, digits: Digits) -> None:
 
 @kernel
 def _gauge(image: Pixels, x: float, y: float, width: float, height: float, colour: Rgb) -> None:
-    """A bar from (x, y), in grid cells. Like pygame's, it includes its far edges' pixels."""
+    """Draw a bar from (x, y), in grid cells. As in pygame, it includes its far edges' pixels."""
     if min(abs(width), abs(height)) < 1e-5:
         return
     across, down = image.shape[1] / SCREEN_WIDTH, image.shape[0] / SCREEN_HEIGHT

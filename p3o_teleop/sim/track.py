@@ -1,4 +1,4 @@
-"""The track that Gymnasium's CarRacing makes from a seed, a hundred times as fast."""
+"""Generates the same track from a seed as Gymnasium's CarRacing does."""
 
 import math
 from typing import NamedTuple
@@ -35,9 +35,9 @@ class Track(NamedTuple):
     centres: Floats
     """Shape (tiles, 2). The car starts at the first."""
     headings: Floats
-    """As `Pose.angle`."""
+    """The direction of each tile, measured as `Pose.angle` is."""
     tiles: Tiles
-    """The same, with the kerbs, in the form that the kernels read."""
+    """The centres, headings and kerbs in the form that the kernels read."""
 
 
 def make_track(seed: int) -> Track:
@@ -45,7 +45,7 @@ def make_track(seed: int) -> Track:
 
 
 def draw_track(rng: np.random.Generator) -> Track:
-    """The next track of a generator, using just the numbers that Gymnasium would."""
+    """Return a generator's next track, taking exactly the numbers that Gymnasium would."""
     while True:
         lap = _walk_a_lap(rng.random((_WAYPOINTS, 2)))
         if 0 < len(lap) <= TILE_LIMIT:
@@ -53,13 +53,13 @@ def draw_track(rng: np.random.Generator) -> Track:
 
 
 def track_from(lap: Floats) -> Track:
-    """From rows of (bearing from the origin, heading, x, y), which is Gymnasium's form."""
+    """Build a track from Gymnasium's rows of (bearing from the origin, heading, x, y)."""
     return Track(lap[:, 2:], lap[:, 1], _lay_tiles(lap))
 
 
 @exact_kernel
 def _waypoints(draws: Floats) -> Floats:
-    """Rows of (bearing, x, y): one in each sector, the first and the last at fixed places."""
+    """Return one (bearing, x, y) for each sector. The first and the last are at fixed places."""
     points = np.empty((_WAYPOINTS, 3))
     for i in range(_WAYPOINTS):
         bearing, radius = 2 * math.pi * i / _WAYPOINTS, 1.5 * _RADIUS
@@ -74,7 +74,7 @@ def _waypoints(draws: Floats) -> Floats:
 
 @exact_kernel
 def _walk_a_lap(draws: Floats) -> Floats:
-    """Steer round the waypoints until the path settles; its last lap, or none if that is open."""
+    """Steer round the waypoints and return the last lap, which is empty if it does not close."""
     waypoints = _waypoints(draws)
     path = np.empty((_WALK_STEPS, 4))
     x, y, heading = 1.5 * _RADIUS, 0.0, 0.0

@@ -12,7 +12,7 @@ from p3o_teleop.sim.raster import (
     ROAD_LAYER,
     SHADE_LAYER,
     SHADE_LEVELS,
-    Canvas,
+    Buffers,
     Changes,
     Point,
     Quad,
@@ -48,7 +48,7 @@ SCALING_LOSS = 2.0
 """Levels by which Gymnasium's scaling down darkens every colour."""
 PATCH = FIELD / 20
 _TILE_REACH, _FIRST_TILE_REACH = 9.5, 20.0
-"""From the middle of a tile's cross-section to its furthest corner. The first closes the gap."""
+"""The distance from a tile's cross-section to its furthest corner. The first tile is longer."""
 
 SHADED, FLAT, OUTLINED = range(3)
 """How the road is drawn: with lighter tiles ahead of the car, in one colour, or as its edges."""
@@ -106,7 +106,7 @@ def camera_of(variant: Variant, width: int, height: int) -> Camera:
     return Camera._make([width, height, float(variant.zoom), upright, *geometry])
 
 
-class View(NamedTuple):
+class Viewpoint(NamedTuple):
     """The camera at one moment."""
 
     x: float
@@ -122,28 +122,28 @@ class View(NamedTuple):
 
 
 @kernel
-def view_of(camera: Camera, pose: Pose, frame: int) -> View:
+def view_of(camera: Camera, pose: Pose, frame: int) -> Viewpoint:
     arrived = min((frame + 1) / ZOOM_IN_FRAMES, 1.0)
     scale = camera.zoom * (0.6 * (1 - arrived) + SCREEN_SCALE * arrived)
     scale_x, scale_y = scale * camera.width / SCREEN_WIDTH, scale * camera.height / SCREEN_HEIGHT
     cos, sin = math.cos(pose.angle), math.sin(pose.angle)
-    return View(pose.x, pose.y, cos, sin, scale, scale_x, scale_y, camera)
+    return Viewpoint(pose.x, pose.y, cos, sin, scale, scale_x, scale_y, camera)
 
 
 @kernel
-def from_car(view: View, x: float, y: float) -> Point:
+def from_car(view: Viewpoint, x: float, y: float) -> Point:
     """Return how far a point of the world is right of the car and ahead of it."""
     x, y = x - view.x, y - view.y
     return x * view.cos + y * view.sin, y * view.cos - x * view.sin
 
 
 @kernel
-def _at(view: View, line: Line, point: Point) -> float:
+def _at(view: Viewpoint, line: Line, point: Point) -> float:
     return view.scale * (line[0] * point[0] + line[1] * point[1]) + line[2]
 
 
 @kernel
-def project(view: View, point: Point) -> Point:
+def project(view: Viewpoint, point: Point) -> Point:
     """Return the column and row of a point that `from_car` gave."""
     camera = view.camera
     if camera.upright:  # Stored episodes were drawn with exactly this arithmetic.
@@ -156,14 +156,14 @@ def project(view: View, point: Point) -> Point:
 
 
 @kernel
-def _furthest_behind(view: View) -> float:
+def _furthest_behind(view: Viewpoint) -> float:
     """Points behind this are behind a tilted camera too, so `project` moves them up to it."""
     return (_NEAREST_DEPTH - 1) / (view.camera.depth[1] * view.scale)
 
 
 @kernel
 def add_line(
-    changes: Changes, layer: int, view: View, start: Point, end: Point, weight: float
+    changes: Changes, layer: int, view: Viewpoint, start: Point, end: Point, weight: float
 ) -> None:
     """Add an edge of a polygon that runs anticlockwise on the ground."""
     weight *= view.camera.winding
@@ -179,13 +179,13 @@ def add_line(
 
 
 @kernel
-def add_quad(changes: Changes, layer: int, view: View, corners: Quad, weight: float) -> None:
+def add_quad(changes: Changes, layer: int, view: Viewpoint, corners: Quad, weight: float) -> None:
     for side in range(4):
         add_line(changes, layer, view, corners[side], corners[(side + 1) & 3], weight)
 
 
 @kernel
-def in_view(view: View, x: float, y: float, reach: float) -> bool:
+def in_view(view: Viewpoint, x: float, y: float, reach: float) -> bool:
     """Return whether something within `reach` of a point of the world may show in the scene."""
     point, (left, right, top, bottom) = from_car(view, x, y), view.camera.sides
     across = min(_at(view, left, point), _at(view, right, point))
@@ -193,7 +193,7 @@ def in_view(view: View, x: float, y: float, reach: float) -> bool:
 
 
 @kernel
-def sees_beyond(view: View, limit: float) -> bool:
+def sees_beyond(view: Viewpoint, limit: float) -> bool:
     """Return whether the scene shows a point further than `limit` from the origin along an axis."""
     for right, ahead in view.camera.corners:
         x = view.x + (right * view.cos - ahead * view.sin) / view.scale
@@ -205,20 +205,26 @@ def sees_beyond(view: View, limit: float) -> bool:
 
 @kernel
 def draw_world(
-    image: Pixels, canvas: Canvas, view: View, road: Road, pose: Pose, palette: Palette, style: int
+    image: Pixels,
+    buffers: Buffers,
+    view: Viewpoint,
+    road: Road,
+    pose: Pose,
+    palette: Palette,
+    style: int,
 ) -> None:
-    """Also fills `canvas.masks`."""
+    """Draw the scene into `image`, and fill `buffers.masks`."""
     colours = np.maximum(palette - np.float32(SCALING_LOSS), np.float32(0))
-    _outline_patches(canvas.changes, view)
-    _outline_road(canvas.changes, view, road, style)
-    fill(image, canvas, colours)
-    _darken_beyond_field(image, canvas, view)
+    _outline_patches(buffers.changes, view)
+    _outline_road(buffers.changes, view, road, style)
+    fill(image, buffers, colours)
+    _darken_beyond_field(image, buffers, view)
     hull = float(colours[CAR, 0]), float(colours[CAR, 1]), float(colours[CAR, 2])
-    draw_car(image, canvas, view, pose, hull, 1.0)
+    draw_car(image, buffers, view, pose, hull, 1.0)
 
 
 @kernel
-def _square(view: View, x: float, y: float, side: float) -> Quad:
+def _square(view: Viewpoint, x: float, y: float, side: float) -> Quad:
     return (
         from_car(view, x, y),
         from_car(view, x + side, y),
@@ -228,7 +234,7 @@ def _square(view: View, x: float, y: float, side: float) -> Quad:
 
 
 @kernel
-def _outline_patches(changes: Changes, view: View) -> None:
+def _outline_patches(changes: Changes, view: Viewpoint) -> None:
     sight, period = view.camera.sight / view.scale, 2 * PATCH
     first_x, last_x = math.floor((view.x - sight) / period), math.floor((view.x + sight) / period)
     first_y, last_y = math.floor((view.y - sight) / period), math.floor((view.y + sight) / period)
@@ -240,14 +246,14 @@ def _outline_patches(changes: Changes, view: View) -> None:
 
 
 @kernel
-def _beside(view: View, tiles: Tiles, section: int, aside: float) -> Point:
+def _beside(view: Viewpoint, tiles: Tiles, section: int, aside: float) -> Point:
     x = tiles[X, section] + aside * tiles[RIGHT_X, section]
     return from_car(view, x, tiles[Y, section] + aside * tiles[RIGHT_Y, section])
 
 
 @kernel
-def _strip(view: View, tiles: Tiles, tile: int, left: float, right: float) -> Quad:
-    """The part of a tile between two offsets from its centre line, starting at the rear left."""
+def _strip(view: Viewpoint, tiles: Tiles, tile: int, left: float, right: float) -> Quad:
+    """Return the part of a tile between two offsets from its centre line, from the rear left."""
     return (
         _beside(view, tiles, tile - 1, left),
         _beside(view, tiles, tile - 1, right),
@@ -257,7 +263,7 @@ def _strip(view: View, tiles: Tiles, tile: int, left: float, right: float) -> Qu
 
 
 @kernel
-def _outline_road(changes: Changes, view: View, road: Road, style: int) -> None:
+def _outline_road(changes: Changes, view: Viewpoint, road: Road, style: int) -> None:
     """Neighbouring tiles share a cross-section, which is drawn once or not at all."""
     tiles, visited = road
     count = tiles.shape[1]
@@ -294,17 +300,17 @@ def _outline_road(changes: Changes, view: View, road: Road, style: int) -> None:
 
 
 @kernel
-def _darken_beyond_field(image: Pixels, canvas: Canvas, view: View) -> None:
+def _darken_beyond_field(image: Pixels, buffers: Buffers, view: Viewpoint) -> None:
     if sees_beyond(view, FIELD):
         width, height = float(image.shape[1]), float(image.shape[0])
-        add_edge(canvas.changes, 0, (width, 0.0), (0.0, 0.0), 1.0)
-        add_quad(canvas.changes, 0, view, _square(view, -FIELD, -FIELD, 2 * FIELD), -1.0)
+        add_edge(buffers.changes, 0, (width, 0.0), (0.0, 0.0), 1.0)
+        add_quad(buffers.changes, 0, view, _square(view, -FIELD, -FIELD, 2 * FIELD), -1.0)
         everything = 0.0, 0.0, width, height
-        paint(image, canvas.masks, canvas.changes, everything, (0.0, 0.0, 0.0), 1.0)
+        paint(image, buffers.masks, buffers.changes, everything, (0.0, 0.0, 0.0), 1.0)
 
 
 @kernel
-def _on_body(view: View, body: tuple[float, float, float, float], x: float, y: float) -> Point:
+def _on_body(view: Viewpoint, body: tuple[float, float, float, float], x: float, y: float) -> Point:
     """Apply `from_car` to a point of a body that lies at (x, y, cos, sin)."""
     x += math.copysign(_OUTLINE, x)
     y += math.copysign(_OUTLINE, y)
@@ -313,7 +319,7 @@ def _on_body(view: View, body: tuple[float, float, float, float], x: float, y: f
 
 @kernel
 def draw_car(
-    image: Pixels, canvas: Canvas, view: View, pose: Pose, colour: Rgb, opacity: float
+    image: Pixels, buffers: Buffers, view: Viewpoint, pose: Pose, colour: Rgb, opacity: float
 ) -> None:
     if not in_view(view, pose.x, pose.y, _CAR_REACH):
         return
@@ -332,13 +338,13 @@ def draw_car(
             _on_body(view, wheel, WHEEL_HALF_WIDTH, WHEEL_RADIUS),
             _on_body(view, wheel, -WHEEL_HALF_WIDTH, WHEEL_RADIUS),
         )
-        add_quad(canvas.changes, 0, view, corners, 1.0)
-    paint(image, canvas.masks, canvas.changes, box, _TYRE, opacity)
+        add_quad(buffers.changes, 0, view, corners, 1.0)
+    paint(image, buffers.masks, buffers.changes, box, _TYRE, opacity)
 
     hull = pose.x, pose.y, cos, sin
     start = _on_body(view, hull, _HULL[-1, 0], _HULL[-1, 1])
     for corner in range(len(_HULL)):
         end = _on_body(view, hull, _HULL[corner, 0], _HULL[corner, 1])
-        add_line(canvas.changes, 0, view, start, end, 1.0)
+        add_line(buffers.changes, 0, view, start, end, 1.0)
         start = end
-    paint(image, canvas.masks, canvas.changes, box, colour, opacity)
+    paint(image, buffers.masks, buffers.changes, box, colour, opacity)

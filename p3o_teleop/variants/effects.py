@@ -1,4 +1,4 @@
-"""A variant made ready for drawing, and the step that composes its effects onto an image."""
+"""A variant's palette and effects, and the step that adds the effects to either engine's frame."""
 
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -63,17 +63,17 @@ class Effects(NamedTuple):
 
     ground: Texture
     road: Texture
-    keep: NDArray[np.uint16]
-    add: NDArray[np.uint16]
-    """Darkness, fog and overlays together: a level becomes (level × keep + add) / 256."""
+    gain: NDArray[np.uint16]
+    offset: NDArray[np.uint16]
+    """Darkness, fog and overlays together: a level becomes (level × gain + offset) / 256."""
     sensor_noise: Texture
 
 
 @lru_cache(maxsize=32)
 def effects_of(variant: Variant, width: int, height: int) -> Effects:
     ground, road, sensor_noise = _textures_of(variant)
-    keep, add = _veil(variant, width, height)
-    return Effects(ground, road, keep, add, sensor_noise)
+    gain, offset = _gain_and_offset(variant, width, height)
+    return Effects(ground, road, gain, offset, sensor_noise)
 
 
 @lru_cache(maxsize=32)
@@ -148,7 +148,7 @@ def _headlights(variant: Variant, x: Floats, y: Floats) -> Floats:
     return light
 
 
-def _veil(variant: Variant, width: int, height: int) -> tuple[NDArray[np.uint16], ...]:
+def _gain_and_offset(variant: Variant, width: int, height: int) -> tuple[NDArray[np.uint16], ...]:
     if not (variant.fog or variant.overlays or variant.darkness):
         return np.empty((0, 0, 3), np.uint16), np.empty((0, 0, 3), np.uint16)
     y, x = (np.arange(height)[:, None] + 0.5) / height, (np.arange(width) + 0.5) / width
@@ -156,20 +156,20 @@ def _veil(variant: Variant, width: int, height: int) -> tuple[NDArray[np.uint16]
     in_scene = y < variant.scene_height
     distance = np.hypot(x - car_x, y - car_y) / CAR_POSITION[1]
     fog = (variant.fog * np.minimum(distance, 1) * in_scene)[..., None]
-    keep, add = np.repeat(1 - fog, 3, axis=2), fog * variant.fog_colour
+    gain, offset = np.repeat(1 - fog, 3, axis=2), fog * variant.fog_colour
     if variant.darkness:
         light = (1 - variant.darkness * (1 - _headlights(variant, x, y)) * in_scene)[..., None]
-        keep, add = keep * light, add * light
+        gain, offset = gain * light, offset * light
     for overlay in variant.overlays:
         rows = _covered(overlay.y, overlay.height, height)
         columns = _covered(overlay.x, overlay.width, width)
         cover = overlay.opacity * np.outer(rows, columns)[..., None]
-        keep, add = keep * (1 - cover), add * (1 - cover) + cover * overlay.colour
-    return (256 * keep).astype(np.uint16), (256 * add + 128).astype(np.uint16)
+        gain, offset = gain * (1 - cover), offset * (1 - cover) + cover * overlay.colour
+    return (256 * gain).astype(np.uint16), (256 * offset + 128).astype(np.uint16)
 
 
 def _covered(start: float, length: float, pixels: int) -> NDArray[np.float64]:
-    """How much of each pixel along one axis lies in the span."""
+    """Return how much of each pixel along one axis lies in the span."""
     edges: NDArray[np.float64] = np.arange(pixels + 1.0).clip(
         start * pixels, (start + length) * pixels
     )
@@ -183,9 +183,9 @@ def compose(image: Pixels, masks: Masks, effects: Effects, frame: int, look_seed
         _add_texture(image, masks[GROUND_MASK], effects.ground, frame, look_seed)
     if len(effects.road.images):
         _add_texture(image, masks[ROAD_MASK], effects.road, frame, look_seed)
-    levels, keep, add = image.reshape(-1), effects.keep.reshape(-1), effects.add.reshape(-1)
-    for i in range(len(keep)):
-        levels[i] = np.uint16(levels[i] * keep[i] + add[i]) >> 8
+    levels, gain, offset = image.reshape(-1), effects.gain.reshape(-1), effects.offset.reshape(-1)
+    for i in range(len(gain)):
+        levels[i] = np.uint16(levels[i] * gain[i] + offset[i]) >> 8
     if len(effects.sensor_noise.images):
         _add_sensor_noise(image, masks.shape[1], effects.sensor_noise, frame, look_seed ^ 1 << 62)
 
@@ -258,7 +258,7 @@ def _row_start(texture: Texture, width: int, height: int, y: int) -> int:
 
 @kernel
 def _uniform(seed: int, index: int) -> float:
-    """A number in [0, 1) that depends on these two alone."""
+    """Return a number in [0, 1) that depends only on the arguments."""
     bits = np.uint64(seed) * np.uint64(1_000_003) + np.uint64(index + 1)
     for _ in range(3):
         bits *= np.uint64(0x9E3779B97F4A7C15)
@@ -270,6 +270,6 @@ _LOOK_SEEDS = 2**63
 
 
 def look_seed_for(seed: int | None, options: dict[str, Any] | None, last: int) -> int:
-    """The one in `options`, or else the reset's seed, or else one that follows from the last."""
+    """Return the look seed in `options`, or else `seed`, or else one that follows from `last`."""
     following = last + 0x9E3779B97F4A7C15 if seed is None else seed
     return int((options or {}).get("look_seed", following)) % _LOOK_SEEDS

@@ -17,9 +17,9 @@ def drive(writer, frames, *, seed=1_000_000, variant="env6", name="", actions=No
     observation, _ = env.reset(seed=seed, options={"look_seed": 7})
     setup = Setup(variant=env.variant, seed=seed, look_seed=7, driver="scripted", driver_name=name)
     writer.begin(setup, observation, env.pose)
-    progress = Progress(env.course)
+    progress = Progress(env.track_layout)
     for frame in range(frames):
-        action = driver.act(env.course, env.pose) if actions is None else actions[frame]
+        action = driver.act(env.track_layout, env.pose) if actions is None else actions[frame]
         observation, reward, terminated, *_ = env.step(action)
         writer.append(action, reward, observation, env.pose, "scripted")
         progress.update(env.pose)

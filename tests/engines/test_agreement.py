@@ -29,7 +29,9 @@ def test_env1_is_bit_identical_to_stock(straight_on):
     assert np.array_equal(stock.reset(seed=3)[0], ours.reset(seed=3)[0])
     driver, inner = ScriptedDriver(0), ours.unwrapped
     for _ in range(450):
-        action = np.float32([0, 0.2, 0]) if straight_on else driver.act(inner.course, inner.pose)
+        action = (
+            np.float32([0, 0.2, 0]) if straight_on else driver.act(inner.track_layout, inner.pose)
+        )
         (their_frame, *theirs), (frame, *rest) = stock.step(action), ours.step(action)
         assert np.array_equal(frame, their_frame)
         assert rest == theirs
@@ -43,7 +45,7 @@ def test_a_seed_gives_the_same_track_in_every_look():
     for name in ("env0", "shuffle", "noise"):
         environment = VariantCarRacing(name)
         environment.reset(seed=11)
-        assert np.array_equal(environment.course.centres, make_track(11).centres)
+        assert np.array_equal(environment.track_layout.centres, make_track(11).centres)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -53,7 +55,7 @@ def test_the_same_actions_give_box2ds_trajectory_and_tiles(seed):
     fast.start(0, seed, seed)
     driver, scores = ScriptedDriver(seed, analog=seed % 2), np.zeros(2)
     for _ in range(400):
-        action = driver.act(box2d.course, box2d.pose)
+        action = driver.act(box2d.track_layout, box2d.pose)
         scores += box2d.advance(action)[0], fast.step(action[None])[0][0]
         x, y, angle, steer, speed, *_ = np.abs(np.subtract(box2d.pose, fast.pose(0)))
         assert max(x, y) < 0.5
@@ -83,9 +85,9 @@ def test_fast_pixels_match_box2ds_in_every_look(name):
     for frame in range(200):
         if frame % 20 == 0:
             theirs = box2d.observe().astype(int)
-            for ours in (fast.observe(), scene.draw(box2d.course, box2d.pose, frame, 2)):
+            for ours in (fast.observe(), scene.draw(box2d.track_layout, box2d.pose, frame, 2)):
                 assert np.abs(ours - theirs).mean() < 1.0
                 assert abs(np.mean(ours - theirs)) < 0.5
-        action = driver.act(box2d.course, box2d.pose)
+        action = driver.act(box2d.track_layout, box2d.pose)
         box2d.advance(action)
         fast.advance(action)

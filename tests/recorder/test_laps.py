@@ -59,14 +59,14 @@ def scripted_lap(seed, *, lead_in=(), analog=False):
     """The actions of a lap, and whether the car was off the road when the driver took over."""
     env = VariantCarRacing()
     env.reset(seed=seed)
-    progress, driver = Progress(env.course), ScriptedDriver(seed, analog=analog)
+    progress, driver = Progress(env.track_layout), ScriptedDriver(seed, analog=analog)
     for action in lead_in:
         env.advance(action)
         progress.update(env.pose)
     was_off_road, actions = progress.off_road, []
     while not progress.finished:
         assert len(actions) < 2500, f"no lap of track {seed}"
-        actions.append(driver.act(env.course, env.pose))
+        actions.append(driver.act(env.track_layout, env.pose))
         env.advance(actions[-1])
         progress.update(env.pose)
     return np.array(actions), was_off_road
