@@ -1,10 +1,10 @@
-"""What the recorder and the trainer share. Importing it registers the Gymnasium environments."""
+"""The code that the recorder and the trainer share. Importing it registers the environments."""
 
 import os
 
 from gymnasium import register
 
-# pygame greets on stdout, which belongs to `--json`.
+# pygame prints a greeting on stdout, which would corrupt the output of `--json`.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
 register(

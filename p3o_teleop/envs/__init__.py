@@ -1,1 +1,1 @@
-"""The Gymnasium faces of Box2D and of the fast simulator."""
+"""The environments: both engines behind Gymnasium's interface, and what drives them."""

@@ -13,21 +13,36 @@ from p3o_teleop.sim.scene import Scene
 from p3o_teleop.sim.track import track_from
 from p3o_teleop.spec import SIZE, Pixels, Pose, as_actions
 from p3o_teleop.variants import VariantLike, load_variant
-from p3o_teleop.variants.effects import ROAD, compose, effects_of, look_seed_for, palette_of
+from p3o_teleop.variants.effects import ROAD, look_seed_for, palette_of
 
 
 class VariantCarRacing(CarRacing):
-    """Keeps Gymnasium's physics, rewards and drawing calls, but skips what is out of sight."""
+    """Gymnasium's physics, tracks and rewards, drawn in a variant. It takes the same keywords."""
 
     car: Any
     road: Any
     surf: Any
     clock: Any
 
-    def __init__(self, variant: VariantLike = "env1", render_mode: str | None = None) -> None:
-        super().__init__(render_mode=render_mode)
+    def __init__(
+        self,
+        variant: VariantLike = "env1",
+        render_mode: str | None = None,
+        *,
+        verbose: bool = False,
+        lap_complete_percent: float = 0.95,
+        domain_randomize: bool = False,
+        continuous: bool = True,
+    ) -> None:
+        keywords: dict[str, Any] = {
+            "verbose": verbose,
+            "lap_complete_percent": lap_complete_percent,
+            "domain_randomize": domain_randomize,
+            "continuous": continuous,
+        }
+        super().__init__(render_mode, **keywords)
         self.variant = load_variant(variant)
-        EzPickle.__init__(self, self.variant, render_mode)
+        EzPickle.__init__(self, self.variant, render_mode, **keywords)
         self._renderer = Box2DRenderer(self.variant)
         self._scenes: dict[tuple[int, int], Scene] = {}
         self.look_seed = self.frame = 0
@@ -38,25 +53,26 @@ class VariantCarRacing(CarRacing):
         """`options["look_seed"]` fixes the variant's random effects. It defaults to `seed`."""
         self.look_seed = look_seed_for(seed, options, self.look_seed)
         self._palette = palette_of(self.variant, self.look_seed)
-        self.road_color = self._palette[ROAD].astype(int)
+        if not self.domain_randomize:
+            self.road_color = self._palette[ROAD].astype(int)
         self.frame, self._shown_score = 0, 0.0
-        super().reset(seed=seed)  # ends in `step(None)`
+        super().reset(seed=seed, options=options)  # This ends in `step(None)`.
         return self.state, {}
 
     def step(self, action: ArrayLike | None) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
-        reward, terminated, _, info = self._step_unseen(action)
+        reward, terminated, _, info = self._step_physics(action)
         self.state = self.observe()
         return self.state, reward, terminated, False, info
 
     def close(self) -> None:
-        """Gymnasium's would shut all of pygame down, and the program's fonts with it."""
+        """Close only the window. Gymnasium's `close` would also end the program's fonts."""
         if self.screen:
             pygame.display.quit()
             self.screen = None
 
     def advance(self, action: ArrayLike) -> tuple[float, bool]:
-        """Step without drawing; the reward, and whether the episode has terminated."""
-        return self._step_unseen(action)[:2]
+        """Step without drawing. Return the reward and whether the episode has terminated."""
+        return self._step_physics(action)[:2]
 
     def observe(self) -> Pixels:
         return self._picture(SIZE, SIZE)
@@ -73,18 +89,20 @@ class VariantCarRacing(CarRacing):
     def visited(self) -> NDArray[np.bool_]:
         return np.array([tile.road_visited for tile in self.road])
 
-    def _step_unseen(self, action: ArrayLike | None) -> tuple[float, bool, bool, dict[str, Any]]:
+    def _step_physics(self, action: ArrayLike | None) -> tuple[float, bool, bool, dict[str, Any]]:
         self.frame += action is not None
         step: Any = super().step
-        _, reward, terminated, truncated, info = step(
-            action if action is None else as_actions(action)
-        )
+        checked = as_actions(action) if self.continuous and action is not None else action
+        _, reward, terminated, truncated, info = step(checked)
         return reward, terminated, truncated, info
 
     def _create_track(self) -> bool:
         if not super()._create_track():  # type: ignore[no-untyped-call]
             return False
         self.track_layout = track_from(np.array(self.track))
+        if self.domain_randomize:  # Gymnasium has just drawn these colours.
+            surfaces = np.array([self.bg_color, self.grass_color, self.road_color])
+            self._palette = palette_of(self.variant, self.look_seed, surfaces)
         self._renderer.set_track(self, self._palette)
         return True
 
@@ -92,6 +110,8 @@ class VariantCarRacing(CarRacing):
         """Gymnasium calls this for each step's observation, and for `render()`."""
         if mode == "state_pixels":
             self._shown_score = self.reward  # before the frame's cost is taken off
+            return None
+        if self.car is None:  # `reset` has not been called.
             return None
         if mode == "rgb_array":
             return self._picture(VIDEO_W, VIDEO_H)
@@ -117,8 +137,5 @@ class VariantCarRacing(CarRacing):
         if (width, height) not in self._scenes:
             self._scenes[width, height] = Scene(self.variant, (width, height))
         scene = self._scenes[width, height]
-        if self.variant.textured:
-            scene.draw(self.track_layout, self.pose, self.frame, self.look_seed)  # for its masks
-        effects = effects_of(self.variant, width, height)
-        compose(image, scene.masks, effects, self.frame, self.look_seed)
+        scene.add_effects(image, self.track_layout, self.pose, self.frame, self.look_seed)
         return image

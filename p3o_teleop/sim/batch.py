@@ -1,15 +1,17 @@
 """Many cars, each on its own track, stepped and drawn together."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.sim.physics import CAR, Cars, advance, place, pose_of
 from p3o_teleop.sim.scene import Renderer, draw_frame, make_renderer
-from p3o_teleop.sim.track import TILE_LIMIT, Road, Track, make_track
+from p3o_teleop.sim.track import TILE_LIMIT, Floats, Road, Track, make_track
 from p3o_teleop.spec import FRAME_SHAPE, SIZE, Actions, Pixels, Pose, as_actions
 from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants import Variant
@@ -17,13 +19,13 @@ from p3o_teleop.variants.effects import Palette, palette_of
 
 Rewards = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-Counts = NDArray[np.int64]
+Integers = NDArray[np.int64]
 
 _LEAST_CARS_A_THREAD = 8
 
 
 class BatchState(NamedTuple):
-    """One row for each car."""
+    """The arrays of a batch, with one row for each car."""
 
     cars: Cars
     tiles: NDArray[np.float32]
@@ -32,13 +34,25 @@ class BatchState(NamedTuple):
     look_seeds: NDArray[np.int64]
 
 
+Job = tuple[Renderer, Integers]
+"""A renderer, and the cars that it draws."""
+
+
 class Simulator:
-    """Has no time limit and no automatic reset: a terminated car waits to be started again."""
+    """A batch of cars. It has no time limit, and a terminated car waits to be started again."""
 
     def __init__(
-        self, variant: Variant, count: int, *, threads: int = 1, show_score: bool = True
+        self,
+        variant: Variant | Sequence[Variant],
+        count: int,
+        *,
+        threads: int = 1,
+        show_score: bool = True,
     ) -> None:
-        self.variant = variant
+        """`variant` is either one for all the cars or one for each."""
+        self.variants = [variant] * count if isinstance(variant, Variant) else list(variant)
+        if len(self.variants) != count:
+            raise BadInputError(f"{len(self.variants)} variants for {count} cars; give one each")
         self.cars = np.zeros(count, CAR)
         self.cars["terminated"] = True
         self.palettes = np.zeros((count, 6, 3), np.float32)
@@ -46,65 +60,89 @@ class Simulator:
         visited = np.zeros((count, TILE_LIMIT), np.bool_)
         self._state = BatchState(self.cars, tiles, visited, np.zeros(count, np.int64))
         threads = max(min(threads, count // _LEAST_CARS_A_THREAD), 1)
-        self._parts = [
-            (
-                make_renderer(variant, SIZE, SIZE, show_score=show_score),
-                count * i // threads,
-                count * (i + 1) // threads,
-            )
-            for i in range(threads)
+        self._jobs = [
+            self._jobs_for(cars, show_score) for cars in np.array_split(np.arange(count), threads)
         ]
+        """A list for each thread."""
         self._pool = ThreadPoolExecutor(threads)
+        self._renderer_for = lru_cache(maxsize=64)(make_renderer)
+
+    def _jobs_for(self, cars: Integers, show_score: bool) -> list[Job]:
+        groups: dict[Variant, list[int]] = {}
+        for car in cars.tolist():
+            groups.setdefault(self.variants[car], []).append(car)
+        return [
+            (make_renderer(variant, SIZE, SIZE, show_score=show_score), np.array(group, np.int64))
+            for variant, group in groups.items()
+        ]
 
     def start(self, car: int, track_seed: int, look_seed: int) -> None:
         self.start_on(car, make_track(track_seed), look_seed)
 
-    def start_on(self, car: int, track: Track, look_seed: int) -> None:
+    def start_on(
+        self, car: int, track: Track, look_seed: int, surfaces: Floats | None = None
+    ) -> None:
+        """Start an episode. `surfaces` replaces some of the colours, as in `palette_of`."""
         self.cars[car] = np.zeros((), CAR)
         self.cars["tile_count"][car] = len(track.centres)
         self._state.tiles[car, : track.tiles.size] = track.tiles.ravel()
         self._state.visited[car] = False
         self._state.look_seeds[car] = look_seed
-        self.palettes[car] = palette_of(self.variant, look_seed)
+        self.palettes[car] = palette_of(self.variants[car], look_seed, surfaces)
         _place(self._state, int(car), track.headings[0])
 
     def step(self, actions: Actions, frames: int = 1) -> tuple[Rewards, Flags]:
-        """Hold the actions for some frames; the rewards summed, and which cars have terminated."""
+        """Hold the actions for some frames. Return the summed rewards and the terminations."""
         count = len(self.cars)
         actions, rewards = as_actions(actions, (count, 3)), np.zeros(count)
-        _advance(self._state, actions, np.full(count, frames), rewards, 0, count)
+        _advance_all(self._state, actions, int(frames), rewards)
         return rewards, self.cars["terminated"].copy()
 
     def observe(self, palettes: Palette | None = None) -> Pixels:
-        """Every car's frame, in its episode's colours unless others are given."""
-        images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
-        self._share(_draw, images, self._state, self.palettes if palettes is None else palettes)
-        return images
+        """Return every car's frame, in its episode's colours unless `palettes` gives others."""
+        return self._run(self._jobs, self.palettes if palettes is None else palettes)[0]
 
     def step_and_observe(self, actions: Actions, moving: Flags) -> tuple[Pixels, Rewards, Flags]:
-        """One frame for the cars that are `moving`. Each thread both moves and draws its cars."""
-        count = len(self.cars)
-        actions, rewards = as_actions(actions, (count, 3)), np.zeros(count)
-        images = np.empty((count, *FRAME_SHAPE), np.uint8)
-        frames = moving.astype(np.int64)
-        self._share(_advance_and_draw, actions, frames, rewards, images, self._state, self.palettes)
+        """Step the cars that are `moving` by one frame. Each thread moves and draws its cars."""
+        actions = as_actions(actions, (len(self.cars), 3))
+        images, rewards = self._run(self._jobs, self.palettes, (actions, moving))
         return images, rewards, self.cars["terminated"].copy()
 
     def observe_in(self, variant: Variant) -> Pixels:
-        """The same frames in another look."""
-        images = np.empty((len(self.cars), *FRAME_SHAPE), np.uint8)
+        """Return the same frames in another variant."""
         palettes = np.stack([palette_of(variant, seed) for seed in self._state.look_seeds])
-        _draw(images, self._state, palettes, make_renderer(variant, SIZE, SIZE), 0, len(images))
-        return images
+        job = self._renderer_for(variant, SIZE, SIZE), np.arange(len(self.cars), dtype=np.int64)
+        return self._run([[job]], palettes)[0]
+
+    def render(self, car: int, size: tuple[int, int] = (SIZE, SIZE)) -> Pixels:
+        """Return one car's frame at any (width, height)."""
+        state, count = self._state, self.cars["tile_count"][car]
+        road = state.tiles[car, : 5 * count].reshape(5, count), state.visited[car, :count]
+        image = np.empty((size[1], size[0], 3), np.uint8)
+        renderer = self._renderer_for(self.variants[car], *size)
+        frame, look_seed = int(self.cars["frame"][car]), int(state.look_seeds[car])
+        draw_frame(image, renderer, road, self.pose(car), self.palettes[car], frame, look_seed)
+        return image
 
     def pose(self, car: int) -> Pose:
         return _pose(self._state, int(car))
 
-    def _share(self, work: Callable[..., None], *shared: object) -> None:
-        others = [self._pool.submit(work, *shared, *part) for part in self._parts[1:]]
-        work(*shared, *self._parts[0])
+    def _run(
+        self, jobs: list[list[Job]], palettes: Palette, move: tuple[Actions, Flags] | None = None
+    ) -> tuple[Pixels, Rewards]:
+        count = len(self.cars)
+        actions, moving = move or (np.zeros((count, 3), np.float32), np.zeros(count, np.bool_))
+        images, rewards = np.empty((count, *FRAME_SHAPE), np.uint8), np.zeros(count)
+
+        def work(own: list[Job]) -> None:
+            for job in own:
+                _advance_and_draw(self._state, actions, moving, rewards, images, palettes, *job)
+
+        others = [self._pool.submit(work, own) for own in jobs[1:]]
+        work(jobs[0])
         for other in others:
             other.result()
+        return images, rewards
 
 
 @kernel
@@ -124,36 +162,27 @@ def _pose(state: BatchState, i: int) -> Pose:
 
 
 @kernel
-def _advance(
-    state: BatchState, actions: Actions, frames: Counts, rewards: Rewards, first: int, stop: int
-) -> None:
-    for i in range(first, stop):
+def _advance_all(state: BatchState, actions: Actions, frames: int, rewards: Rewards) -> None:
+    for i in range(len(state.cars)):
         car, road = state.cars[i], _road(state, i)
-        for _ in range(frames[i]):
+        for _ in range(frames):
             if not car.terminated:
                 rewards[i] += advance(car, road, actions[i])
 
 
 @kernel
-def _draw(
-    images: Pixels, state: BatchState, palettes: Palette, renderer: Renderer, first: int, stop: int
-) -> None:
-    for i in range(first, stop):
-        car, road, look_seed = state.cars[i], _road(state, i), state.look_seeds[i]
-        draw_frame(images[i], renderer, road, pose_of(car), palettes[i], car.frame, look_seed)
-
-
-@kernel
 def _advance_and_draw(
+    state: BatchState,
     actions: Actions,
-    frames: Counts,
+    moving: Flags,
     rewards: Rewards,
     images: Pixels,
-    state: BatchState,
     palettes: Palette,
     renderer: Renderer,
-    first: int,
-    stop: int,
+    cars: Integers,
 ) -> None:
-    _advance(state, actions, frames, rewards, first, stop)
-    _draw(images, state, palettes, renderer, first, stop)
+    for i in cars:
+        car, road, look_seed = state.cars[i], _road(state, i), state.look_seeds[i]
+        if moving[i] and not car.terminated:
+            rewards[i] = advance(car, road, actions[i])
+        draw_frame(images[i], renderer, road, pose_of(car), palettes[i], car.frame, look_seed)

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.sim.track import FIELD, HALF_WIDTH, RIGHT_X, RIGHT_Y, Road, Tiles, X, Y
+from p3o_teleop.sim.track import (
+    FIELD,
+    HALF_WIDTH,
+    RIGHT_X,
+    RIGHT_Y,
+    Road,
+    Tiles,
+    X,
+    Y,
+    tiles_within,
+)
 from p3o_teleop.spec import BRAKE, FPS, GAS, STEER, STEERING_LOCK, Actions, Pose
-from p3o_teleop.utils.jit import kernel
+from p3o_teleop.utils.jit import inline_kernel, kernel
 
 CAR = np.dtype(
     [
@@ -171,10 +181,11 @@ def _touch_tiles(car: Car, road: Road) -> None:
     steered_cos, steered_sin = math.cos(car.angle + car.steer), math.sin(car.angle + car.steer)
     for wheel in range(4):
         car.on_road[wheel] = False
-    count = car.tile_count
-    for tile in range(count):
+    count, tile = car.tile_count, -1
+    while (tile := tile + 1) < count:
         squared_distance = (tiles[X, tile] - car.x) ** 2 + (tiles[Y, tile] - car.y) ** 2
         if squared_distance > _TILE_REACH**2 and tile > 0:  # the first tile can be of any length
+            tile += tiles_within(math.sqrt(squared_distance) - _TILE_REACH)
             continue
         previous = tile - 1 if tile else count - 1
         for wheel in range(4):
@@ -196,7 +207,7 @@ def _touch_tiles(car: Car, road: Road) -> None:
 Point = tuple[float, float]
 
 
-@kernel
+@inline_kernel
 def _wheel_touches(tiles: Tiles, previous: int, tile: int, centre: Point, right: Point) -> bool:
     """Return whether no side of the tile or of the wheel's box separates the two."""
     corners = (
@@ -219,7 +230,7 @@ def _wheel_touches(tiles: Tiles, previous: int, tile: int, centre: Point, right:
     )
 
 
-@kernel
+@inline_kernel
 def _in_wheel_axes(tiles: Tiles, section: int, aside: float, centre: Point, right: Point) -> Point:
     x = tiles[X, section] + aside * tiles[RIGHT_X, section] - centre[0]
     y = tiles[Y, section] + aside * tiles[RIGHT_Y, section] - centre[1]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy import int16, uint16, uint64
 from numpy.typing import NDArray
 
-from p3o_teleop.spec import Pixels
-from p3o_teleop.utils.jit import kernel
+from p3o_teleop.spec import SIZE, Pixels
+from p3o_teleop.utils.jit import inline_kernel, kernel
 from p3o_teleop.variants.effects import (
     EVEN_KERB,
     GROUND,
@@ -27,6 +27,8 @@ from p3o_teleop.variants.effects import (
     Palette,
 )
 
+SCALING_LOSS = 2.0
+"""The number of levels by which Gymnasium's scaling down darkens every colour."""
 WHOLE = 4096
 """The coverage of a whole pixel. A vector instruction takes twice as many int16s as floats."""
 Changes = NDArray[np.int16]
@@ -45,7 +47,9 @@ SHADE_LEVELS = 8
 _LAYERS = 5
 _SHARE_BITS = 7
 _FULL = 1 << _SHARE_BITS
-_COARSER = WHOLE // _FULL
+_COARSER_BITS = 5  # from `WHOLE` to `_FULL`
+_COARSER = 1 << _COARSER_BITS
+_SHADE_BITS = 2  # from `WHOLE` to `_FULL × SHADE_LEVELS`
 
 Five = tuple[int16, int16, int16, int16, int16]
 
@@ -83,7 +87,7 @@ def paint(
     image: Pixels, masks: Masks, changes: Changes, box: Box, colour: Rgb, opacity: float
 ) -> None:
     """Paint what the first layer covers, all of which lies in `box`, and clear the layer."""
-    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, masks.shape[1])
+    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, len(changes) - 2)
     for x in range(max(int(box[0]), 0), min(int(box[2]) + 1, image.shape[1])):
         covered = 0
         for y in range(top, bottom):
@@ -92,7 +96,7 @@ def paint(
             if covered > WHOLE // 256:
                 share = opacity * min(covered / WHOLE, 1.0)
                 _blend(image, y, x, colour, share)
-                for mask in range(2):
+                for mask in range(2 if masks.shape[1] else 0):
                     masks[mask, y, x] = int(masks[mask, y, x] * (1 - share) + 0.5)
 
 
@@ -106,7 +110,7 @@ def paint_box(image: Pixels, box: Box, colour: Rgb) -> None:
             _blend(image, y, x, colour, tall * (min(right, x + 1) - max(left, x)))
 
 
-@kernel
+@inline_kernel
 def _blend(image: Pixels, y: int, x: int, colour: Rgb, share: float) -> None:
     for channel in range(3):
         level = image[y, x, channel]
@@ -119,56 +123,110 @@ class Buffers(NamedTuple):
     changes: Changes
     covered: NDArray[int16]
     masks: Masks
+    """Only a variant with textures needs them. In the others they have no rows."""
+    line: Pixels
+    """One row of a texture, for `compose`."""
 
 
-def make_buffers(width: int, rows: int) -> Buffers:
-    changes = np.zeros((rows + 2, _LAYERS, width), int16)
-    return Buffers(changes, np.zeros(_LAYERS * width, int16), np.zeros((2, rows, width), np.uint8))
+def make_buffers(width: int, rows: int, *, masked: bool) -> Buffers:
+    return Buffers(
+        np.zeros((rows + 2, _LAYERS, width), int16),
+        np.zeros(_LAYERS * width, int16),
+        np.zeros((2, rows if masked else 0, width), np.uint8),
+        np.zeros(3 * width, np.uint8),
+    )
 
 
 @kernel
-def fill(image: Pixels, buffers: Buffers, colours: Palette) -> None:
+def fill(image: Pixels, buffers: Buffers, palette: Palette) -> None:
     """Sum the layers down the image, clearing them, and mix the colours that they cover."""
-    rows, width = uint64(buffers.masks.shape[1]), uint64(image.shape[1])
-    levels = image.reshape(-1)
-    ground, paved = buffers.masks[GROUND_MASK].reshape(-1), buffers.masks[ROAD_MASK].reshape(-1)
+    if image.shape[1] == SIZE:  # With a constant width, the loops compile to straight vector code.
+        _fill(image, buffers, palette, uint64(SIZE))
+    else:
+        _fill(image, buffers, palette, uint64(image.shape[1]))
+
+
+@inline_kernel
+def _fill(image: Pixels, buffers: Buffers, palette: Palette, width: uint64) -> None:
+    levels, masks = image.reshape(-1), buffers.masks
     changes, covered = buffers.changes.reshape(-1), buffers.covered
-    reds, greens, blues = _channel(colours, 0), _channel(colours, 1), _channel(colours, 2)
-    covered[:] = 0
-    for y in range(rows):
-        start = y * uint64(_LAYERS) * width
+    colours = _channel(palette, 0), _channel(palette, 1), _channel(palette, 2)
+    for i in range(uint64(_LAYERS) * width):
+        covered[i] = 0
+    for y in range(uint64(len(buffers.changes) - 2)):
+        start = uint64(y * uint64(_LAYERS) * width)
         for i in range(uint64(_LAYERS) * width):
             covered[i] += changes[start + i]
             changes[start + i] = 0
-        for x in range(width):
-            even = _share(covered[uint64(KERB_LAYER) * width + x], int16(_FULL))
-            odd = _share(covered[uint64(KERB_LAYER + 1) * width + x], int16(_FULL - even))
-            road = _share(covered[uint64(ROAD_LAYER) * width + x], int16(_FULL - even - odd))
-            bare = int16(_FULL - even - odd - road)
-            patch = _share(covered[uint64(PATCH_LAYER) * width + x], int16(_FULL))
-            patch = int16(int16(patch * bare) >> _SHARE_BITS)
-            shares = int16(bare - patch), patch, road, even, odd
-            shade = int16(covered[uint64(SHADE_LAYER) * width + x] // (_COARSER // SHADE_LEVELS))
-            pixel = uint64(y * width + x)
-            levels[uint64(3) * pixel] = _mix(shares, reds, shade)
-            levels[uint64(3) * pixel + uint64(1)] = _mix(shares, greens, shade)
-            levels[uint64(3) * pixel + uint64(2)] = _mix(shares, blues, shade)
-            ground[pixel] = min(int16(2 * bare), int16(255))
-            paved[pixel] = min(int16(2 * road), int16(255))
+        kerb = int16(0)
+        for i in range(uint64(KERB_LAYER) * width, uint64(_LAYERS) * width):
+            kerb = max(kerb, covered[i])
+        if kerb >= _COARSER // 2:
+            _mix_row(levels, covered, uint64(y), width, colours, True)
+        else:
+            _mix_row(levels, covered, uint64(y), width, colours, False)
+        if masks.shape[1]:
+            for x in range(width):
+                ground, patch, road, _, _ = _shares(covered, uint64(x), width, True)
+                masks[GROUND_MASK, y, x] = min(int16(2 * (ground + patch)), int16(255))
+                masks[ROAD_MASK, y, x] = min(int16(2 * road), int16(255))
+
+
+@inline_kernel
+def _mix_row(
+    levels: Pixels,
+    covered: NDArray[int16],
+    y: uint64,
+    width: uint64,
+    colours: tuple[Five, Five, Five],
+    kerbs: bool,
+) -> None:
+    for x in range(width):
+        shares = _shares(covered, uint64(x), width, kerbs)
+        shade = int16(covered[uint64(SHADE_LAYER) * width + x] >> _SHADE_BITS)
+        pixel = uint64(3) * (y * width + x)
+        levels[pixel] = _mix(shares, colours[0], shade)
+        levels[pixel + uint64(1)] = _mix(shares, colours[1], shade)
+        levels[pixel + uint64(2)] = _mix(shares, colours[2], shade)
+
+
+@inline_kernel
+def _shares(covered: NDArray[int16], x: uint64, width: uint64, kerbs: bool) -> Five:
+    """Return how much of a pixel is ground, patch, road and each kerb, out of `_FULL`."""
+    even = odd = int16(0)
+    if kerbs:
+        even = _share(covered[uint64(KERB_LAYER) * width + x], int16(_FULL))
+        odd = _share(covered[uint64(KERB_LAYER + 1) * width + x], int16(_FULL - even))
+    road = _share(covered[uint64(ROAD_LAYER) * width + x], int16(_FULL - even - odd))
+    bare = int16(_FULL - even - odd - road)
+    patch = _share(covered[uint64(PATCH_LAYER) * width + x], int16(_FULL))
+    patch = int16(int16(patch * bare) >> _SHARE_BITS)
+    return int16(bare - patch), patch, road, even, odd
 
 
 @kernel
-def _channel(colours: Palette, channel: int) -> Five:
-    level = colours[:, channel].astype(int16)
-    return level[GROUND], level[PATCHES], level[ROAD], level[EVEN_KERB], level[ODD_KERB]
+def drawn_level(palette: Palette, colour: int, channel: int) -> float:
+    """Return a level of the palette as it appears in Gymnasium's frames."""
+    return float(max(palette[colour, channel] - np.float32(SCALING_LOSS), np.float32(0)))
+
+
+@kernel
+def _channel(palette: Palette, channel: int) -> Five:
+    return (
+        int16(drawn_level(palette, GROUND, channel)),
+        int16(drawn_level(palette, PATCHES, channel)),
+        int16(drawn_level(palette, ROAD, channel)),
+        int16(drawn_level(palette, EVEN_KERB, channel)),
+        int16(drawn_level(palette, ODD_KERB, channel)),
+    )
 
 
 @kernel
 def _share(covered: int16, most: int16) -> int16:
-    return min(max(int16(int16(covered + _COARSER // 2) // _COARSER), int16(0)), most)
+    return min(max(int16(int16(covered + _COARSER // 2) >> _COARSER_BITS), int16(0)), most)
 
 
-@kernel
+@inline_kernel
 def _mix(a: Five, b: Five, shade: int16) -> uint16:
     total = a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + shade
     return min(uint16(uint16(total + _FULL // 2) >> _SHARE_BITS), uint16(255))

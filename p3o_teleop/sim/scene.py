@@ -8,12 +8,11 @@ import numpy as np
 import pygame
 from numpy.typing import NDArray
 
-from p3o_teleop.sim.raster import Buffers, Rgb, make_buffers, paint_box
+from p3o_teleop.sim.raster import SCALING_LOSS, Buffers, Rgb, make_buffers, paint_box
 from p3o_teleop.sim.track import KERB_SIDE, Road, Track, make_track
 from p3o_teleop.sim.world import (
     FLAT,
     OUTLINED,
-    SCALING_LOSS,
     SHADED,
     Camera,
     camera_of,
@@ -25,7 +24,7 @@ from p3o_teleop.spec import SCENE_HEIGHT, SIZE, ZOOM_IN_FRAMES, Pixels, Pose
 from p3o_teleop.utils.jit import kernel
 from p3o_teleop.variants import Colour, Variant
 from p3o_teleop.variants.definition import SCREEN_HEIGHT, SCREEN_WIDTH
-from p3o_teleop.variants.effects import Effects, Masks, Palette, compose, effects_of, palette_of
+from p3o_teleop.variants.effects import Effects, Palette, compose, effects_of, palette_of
 
 _GHOST_OPACITY = 0.6
 _SAMPLE_TRACK = 1_000_000
@@ -54,7 +53,7 @@ def make_renderer(
 ) -> Renderer:
     digits = digits_of(width, height) if show_score else NO_DIGITS
     effects = effects_of(variant, width, height)
-    buffers = make_buffers(width, round(height * variant.scene_height))
+    buffers = make_buffers(width, effects.rows, masked=variant.textured)
     road_style = OUTLINED if variant.outline else FLAT if variant.stripes else SHADED
     return Renderer(buffers, effects, digits, camera_of(variant, width, height), road_style)
 
@@ -69,11 +68,12 @@ def draw_frame(
     frame: int,
     look_seed: int,
 ) -> None:
-    view, masks = view_of(renderer.camera, pose, frame), renderer.buffers.masks
-    draw_world(image, renderer.buffers, view, road, pose, palette, renderer.road_style)
-    if masks.shape[1] < len(image):
-        draw_dashboard(image, masks.shape[1], pose, renderer.digits)
-    compose(image, masks, renderer.effects, frame, look_seed)
+    buffers, effects = renderer.buffers, renderer.effects
+    view = view_of(renderer.camera, pose, frame)
+    draw_world(image, buffers, view, road, pose, palette, renderer.road_style)
+    if effects.rows < len(image):
+        draw_dashboard(image, effects.rows, pose, renderer.digits)
+    compose(image, buffers.masks, buffers.line, effects, frame, look_seed)
 
 
 class Scene:
@@ -84,10 +84,14 @@ class Scene:
         self.variant, self.size = variant, size
         self._renderer = make_renderer(variant, *size)
 
-    @property
-    def masks(self) -> Masks:
-        """Where the last frame that was drawn shows ground and road."""
-        return self._renderer.buffers.masks
+    def add_effects(
+        self, image: Pixels, track: Track, pose: Pose, frame: int, look_seed: int
+    ) -> None:
+        """Add the variant's effects to a frame that another renderer drew, in place."""
+        if self.variant.textured:
+            self.draw(track, pose, frame, look_seed)  # This finds where the textures show.
+        buffers, effects = self._renderer.buffers, self._renderer.effects
+        compose(image, buffers.masks, buffers.line, effects, frame, look_seed)
 
     def draw(
         self,
@@ -147,8 +151,8 @@ def digits_of(width: int, height: int) -> Digits:
 
 @kernel
 def draw_dashboard(image: Pixels, top: int, pose: Pose, digits: Digits) -> None:
-    levels = image[top:].reshape(-1)
-    for i in range(len(levels)):
+    levels = image.reshape(-1)
+    for i in range(np.uint64(top * image.shape[1] * 3), np.uint64(len(levels))):
         levels[i] = 0
     front, rear = (0.0, 0.0, _FULL), (51 - SCALING_LOSS, 0.0, _FULL)
     _gauge(image, 5.0, 39.0, 1.0, -0.02 * pose.speed, (_FULL, _FULL, _FULL))

@@ -18,6 +18,7 @@ from p3o_teleop.sim.raster import (
     Quad,
     Rgb,
     add_edge,
+    drawn_level,
     fill,
     paint,
 )
@@ -32,9 +33,10 @@ from p3o_teleop.sim.track import (
     Tiles,
     X,
     Y,
+    tiles_within,
 )
 from p3o_teleop.spec import ZOOM_IN_FRAMES, Pixels, Pose
-from p3o_teleop.utils.jit import kernel
+from p3o_teleop.utils.jit import inline_kernel, kernel
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.definition import SCREEN_HEIGHT, SCREEN_SCALE, SCREEN_WIDTH, projection_of
 from p3o_teleop.variants.effects import CAR, Palette
@@ -44,8 +46,6 @@ Line = tuple[float, float, float]
 _NEAREST_DEPTH = 0.05  # nearer than anything that a camera can have in its frame
 _EVERYWHERE = 1e6 * np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)])
 
-SCALING_LOSS = 2.0
-"""Levels by which Gymnasium's scaling down darkens every colour."""
 PATCH = FIELD / 20
 _TILE_REACH, _FIRST_TILE_REACH = 9.5, 20.0
 """The distance from a tile's cross-section to its furthest corner. The first tile is longer."""
@@ -130,19 +130,19 @@ def view_of(camera: Camera, pose: Pose, frame: int) -> Viewpoint:
     return Viewpoint(pose.x, pose.y, cos, sin, scale, scale_x, scale_y, camera)
 
 
-@kernel
+@inline_kernel
 def from_car(view: Viewpoint, x: float, y: float) -> Point:
     """Return how far a point of the world is right of the car and ahead of it."""
     x, y = x - view.x, y - view.y
     return x * view.cos + y * view.sin, y * view.cos - x * view.sin
 
 
-@kernel
+@inline_kernel
 def _at(view: Viewpoint, line: Line, point: Point) -> float:
     return view.scale * (line[0] * point[0] + line[1] * point[1]) + line[2]
 
 
-@kernel
+@inline_kernel
 def project(view: Viewpoint, point: Point) -> Point:
     """Return the column and row of a point that `from_car` gave."""
     camera = view.camera
@@ -155,17 +155,19 @@ def project(view: Viewpoint, point: Point) -> Point:
     return _at(view, camera.column, point) / depth, _at(view, camera.row, point) / depth
 
 
-@kernel
+@inline_kernel
 def _furthest_behind(view: Viewpoint) -> float:
     """Points behind this are behind a tilted camera too, so `project` moves them up to it."""
     return (_NEAREST_DEPTH - 1) / (view.camera.depth[1] * view.scale)
 
 
-@kernel
+@inline_kernel
 def add_line(
     changes: Changes, layer: int, view: Viewpoint, start: Point, end: Point, weight: float
 ) -> None:
     """Add an edge of a polygon that runs anticlockwise on the ground."""
+    if weight == 0:
+        return
     weight *= view.camera.winding
     first = project(view, start)
     if view.camera.depth[1] != 0:
@@ -184,12 +186,12 @@ def add_quad(changes: Changes, layer: int, view: Viewpoint, corners: Quad, weigh
         add_line(changes, layer, view, corners[side], corners[(side + 1) & 3], weight)
 
 
-@kernel
-def in_view(view: Viewpoint, x: float, y: float, reach: float) -> bool:
-    """Return whether something within `reach` of a point of the world may show in the scene."""
+@inline_kernel
+def _distance_outside(view: Viewpoint, x: float, y: float) -> float:
+    """Return how far a point of the world is beyond the scene's sides, or less than 0 inside."""
     point, (left, right, top, bottom) = from_car(view, x, y), view.camera.sides
     across = min(_at(view, left, point), _at(view, right, point))
-    return min(across, _at(view, top, point), _at(view, bottom, point)) > -reach * view.scale
+    return -min(across, _at(view, top, point), _at(view, bottom, point)) / view.scale
 
 
 @kernel
@@ -214,16 +216,15 @@ def draw_world(
     style: int,
 ) -> None:
     """Draw the scene into `image`, and fill `buffers.masks`."""
-    colours = np.maximum(palette - np.float32(SCALING_LOSS), np.float32(0))
     _outline_patches(buffers.changes, view)
     _outline_road(buffers.changes, view, road, style)
-    fill(image, buffers, colours)
+    fill(image, buffers, palette)
     _darken_beyond_field(image, buffers, view)
-    hull = float(colours[CAR, 0]), float(colours[CAR, 1]), float(colours[CAR, 2])
+    hull = drawn_level(palette, CAR, 0), drawn_level(palette, CAR, 1), drawn_level(palette, CAR, 2)
     draw_car(image, buffers, view, pose, hull, 1.0)
 
 
-@kernel
+@inline_kernel
 def _square(view: Viewpoint, x: float, y: float, side: float) -> Quad:
     return (
         from_car(view, x, y),
@@ -241,17 +242,17 @@ def _outline_patches(changes: Changes, view: Viewpoint) -> None:
     for i in range(max(first_x, -10), min(last_x + 1, 10)):
         for j in range(max(first_y, -10), min(last_y + 1, 10)):
             x, y = i * period, j * period
-            if in_view(view, x + PATCH / 2, y + PATCH / 2, 0.71 * PATCH):
+            if _distance_outside(view, x + PATCH / 2, y + PATCH / 2) < 0.71 * PATCH:
                 add_quad(changes, PATCH_LAYER, view, _square(view, x, y, PATCH), 1.0)
 
 
-@kernel
+@inline_kernel
 def _beside(view: Viewpoint, tiles: Tiles, section: int, aside: float) -> Point:
     x = tiles[X, section] + aside * tiles[RIGHT_X, section]
     return from_car(view, x, tiles[Y, section] + aside * tiles[RIGHT_Y, section])
 
 
-@kernel
+@inline_kernel
 def _strip(view: Viewpoint, tiles: Tiles, tile: int, left: float, right: float) -> Quad:
     """Return the part of a tile between two offsets from its centre line, from the rear left."""
     return (
@@ -267,27 +268,35 @@ def _outline_road(changes: Changes, view: Viewpoint, road: Road, style: int) -> 
     """Neighbouring tiles share a cross-section, which is drawn once or not at all."""
     tiles, visited = road
     count = tiles.shape[1]
-    shown = np.zeros(count + 2, np.bool_)  # tile i at i + 1
-    for tile in range(count):
-        reach = _TILE_REACH if tile else _FIRST_TILE_REACH
-        shown[tile + 1] = in_view(view, tiles[X, tile], tiles[Y, tile], reach)
     half_edge = (EDGE_WIDTH + 1 / view.scale) / 2  # pygame's polygons are a pixel wider
-    shade_behind = 0.0
-    for tile in range(count):
-        if not shown[tile + 1]:
+    shade_behind, last_shown, tile = 0.0, -2, -1
+    while (tile := tile + 1) < count:
+        gap = _distance_outside(view, tiles[X, tile], tiles[Y, tile]) - _TILE_REACH
+        if gap >= (0 if tile else _FIRST_TILE_REACH - _TILE_REACH):
+            tile += tiles_within(gap)
             continue
+        joined_behind, last_shown = last_shown == tile - 1, tile
+        joined_ahead = (
+            tile + 1 < count
+            and _distance_outside(view, tiles[X, tile + 1], tiles[Y, tile + 1]) < _TILE_REACH
+        )
         if style == OUTLINED:
             for middle in (-HALF_WIDTH, HALF_WIDTH):
                 edge = _strip(view, tiles, tile, middle - half_edge, middle + half_edge)
-                add_quad(changes, ROAD_LAYER, view, edge, 1.0)
+                for side in range(4):
+                    if not (side == 0 and joined_behind) and not (side == 2 and joined_ahead):
+                        add_line(changes, ROAD_LAYER, view, edge[side], edge[(side + 1) & 3], 1.0)
             continue
         corners = _strip(view, tiles, tile, -HALF_WIDTH, HALF_WIDTH)
         shade = 0.0 if visited[tile] or style == FLAT else _TILE_SHADES[tile % 3]
         for side in range(4):
             road_weight, shade_weight = 1.0, shade
             if side == 0:
-                road_weight, shade_weight = 1.0 - shown[tile], shade - shade_behind * shown[tile]
-            elif side == 2 and shown[tile + 2]:
+                road_weight, shade_weight = (
+                    1.0 - joined_behind,
+                    shade - shade_behind * joined_behind,
+                )
+            elif side == 2 and joined_ahead:
                 continue
             start, end = corners[side], corners[(side + 1) & 3]
             add_line(changes, ROAD_LAYER, view, start, end, road_weight)
@@ -309,7 +318,7 @@ def _darken_beyond_field(image: Pixels, buffers: Buffers, view: Viewpoint) -> No
         paint(image, buffers.masks, buffers.changes, everything, (0.0, 0.0, 0.0), 1.0)
 
 
-@kernel
+@inline_kernel
 def _on_body(view: Viewpoint, body: tuple[float, float, float, float], x: float, y: float) -> Point:
     """Apply `from_car` to a point of a body that lies at (x, y, cos, sin)."""
     x += math.copysign(_OUTLINE, x)
@@ -321,7 +330,7 @@ def _on_body(view: Viewpoint, body: tuple[float, float, float, float], x: float,
 def draw_car(
     image: Pixels, buffers: Buffers, view: Viewpoint, pose: Pose, colour: Rgb, opacity: float
 ) -> None:
-    if not in_view(view, pose.x, pose.y, _CAR_REACH):
+    if _distance_outside(view, pose.x, pose.y) >= _CAR_REACH:
         return
     box = 1e9, 1e9, -1e9, -1e9
     for point in _square(view, pose.x - _CAR_REACH, pose.y - _CAR_REACH, 2 * _CAR_REACH):

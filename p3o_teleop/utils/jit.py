@@ -14,17 +14,26 @@ _SOURCES = "sim/*.py", "variants/*.py", "spec.py", "utils/jit.py"
 
 
 def kernel(function: Function) -> Function:
-    """Arithmetic may be reordered and fused, so that loops use the vector units."""
-    return _compiled(function, fastmath=True, error_model="numpy")
+    """Compile a function that allocates no arrays. Arithmetic may be reordered and fused.
+
+    Without numba's runtime there are no reference counts. They are atomic, so they would take a
+    fifth of the time on one thread and make several threads wait for each other.
+    """
+    return _compiled(function, fastmath=True, error_model="numpy", _nrt=False)
+
+
+def inline_kernel(function: Function) -> Function:
+    """Compile as `kernel` does, into each caller, so that large tuples are not copied to it."""
+    return _compiled(function, fastmath=True, error_model="numpy", _nrt=False, forceinline=True)
 
 
 def exact_kernel(function: Function) -> Function:
-    """Arithmetic gives the same bits as Python's."""
+    """Compile a function whose arithmetic gives the same bits as Python's."""
     return _compiled(function)
 
 
 def cache_folder() -> str | None:
-    """Where compiled kernels are kept, if anywhere."""
+    """Return the folder in which compiled kernels are kept, if there is one."""
     probe: Any = exact_kernel(lambda: None)
     folder: str | None = probe.stats.cache_path
     return folder

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p3o_teleop.spec import CAR_POSITION, FPS, SIZE, Pixels
-from p3o_teleop.utils.jit import kernel
+from p3o_teleop.utils.jit import inline_kernel, kernel
 from p3o_teleop.variants.builtin import recolour
 from p3o_teleop.variants.definition import (
     PICTURE_SIDE_LIMIT,
@@ -25,18 +25,27 @@ Masks = NDArray[np.uint8]
 """Shape (2, rows of the scene, width): how much of each pixel is ground and road, out of 255."""
 GROUND_MASK, ROAD_MASK = range(2)
 Floats = NDArray[np.float64]
+Place = tuple[Pixels, int, int, int]
+"""A texture's levels, which of its images shows, and its top and left in the frame's pixels."""
+Index = np.uint64
+"""An unsigned index needs no check for wrapping round, which would prevent vector code."""
 
 _NOISE_SIDE = 256
 _NO_NOISE = 128  # the level of the sensor noise's texture that changes nothing
 _BEAM_ANGLE, _BEAM_RANGE, _GLOW_RANGE = 0.7, 42.0, 7.0  # radians to each side, and world units
 
 
-def palette_of(variant: Variant, look_seed: int) -> Palette:
-    """Return an episode's colours. A textured surface is black, for `compose` to add to."""
+def palette_of(variant: Variant, look_seed: int, surfaces: Floats | None = None) -> Palette:
+    """Return an episode's colours. A textured surface is black, for `compose` to add to.
+
+    `surfaces` gives other colours for the ground, the patches and the road.
+    """
     if variant.shuffle:
         variant = recolour(variant, np.random.default_rng([look_seed, 1]))
     colours = [variant.ground, variant.patches, variant.road, variant.car, *variant.kerbs]
     palette = np.array(colours, np.float32)
+    if surfaces is not None:
+        palette[[GROUND, PATCHES, ROAD]] = np.floor(surfaces)
     if variant.textured:
         palette[[GROUND, PATCHES]] = 0
     if variant.stripes:
@@ -67,13 +76,15 @@ class Effects(NamedTuple):
     offset: NDArray[np.uint16]
     """Darkness, fog and overlays together: a level becomes (level × gain + offset) / 256."""
     sensor_noise: Texture
+    rows: int
+    """The number of rows that the scene fills."""
 
 
 @lru_cache(maxsize=32)
 def effects_of(variant: Variant, width: int, height: int) -> Effects:
     ground, road, sensor_noise = _textures_of(variant)
     gain, offset = _gain_and_offset(variant, width, height)
-    return Effects(ground, road, gain, offset, sensor_noise)
+    return Effects(ground, road, gain, offset, sensor_noise, round(height * variant.scene_height))
 
 
 @lru_cache(maxsize=32)
@@ -177,55 +188,65 @@ def _covered(start: float, length: float, pixels: int) -> NDArray[np.float64]:
 
 
 @kernel
-def compose(image: Pixels, masks: Masks, effects: Effects, frame: int, look_seed: int) -> None:
-    """Add the textures, darkness, fog, overlays and sensor noise to `image`, in place."""
+def compose(
+    image: Pixels, masks: Masks, line: Pixels, effects: Effects, frame: int, look_seed: int
+) -> None:
+    """Add the textures, darkness, fog, overlays and sensor noise to `image`, in place.
+
+    `line` is scratch space for the levels of one row.
+    """
     if len(effects.ground.images):
-        _add_texture(image, masks[GROUND_MASK], effects.ground, frame, look_seed)
+        _add_texture(image, masks[GROUND_MASK], line, effects.ground, frame, look_seed)
     if len(effects.road.images):
-        _add_texture(image, masks[ROAD_MASK], effects.road, frame, look_seed)
+        _add_texture(image, masks[ROAD_MASK], line, effects.road, frame, look_seed)
     levels, gain, offset = image.reshape(-1), effects.gain.reshape(-1), effects.offset.reshape(-1)
     for i in range(len(gain)):
         levels[i] = np.uint16(levels[i] * gain[i] + offset[i]) >> 8
     if len(effects.sensor_noise.images):
-        _add_sensor_noise(image, masks.shape[1], effects.sensor_noise, frame, look_seed ^ 1 << 62)
+        seed = look_seed ^ 1 << 62  # so that it does not move with a background of noise
+        _add_sensor_noise(image, effects.rows, line, effects.sensor_noise, frame, seed)
 
 
 @kernel
-def _add_texture(image: Pixels, mask: Pixels, texture: Texture, frame: int, seed: int) -> None:
-    height, width = image.shape[:2]
-    source, top, left = _visible_part(texture, width, height, frame, seed)
-    levels, shares = image.reshape(-1), mask.reshape(-1)
-    for y in range(len(mask)):
-        row = np.uint64(_row_start(texture, width, height, top + y) + 3 * left)
-        for x in range(np.uint64(width)):
-            pixel = np.uint64(y * width) + x
-            for channel in range(np.uint64(3)):
-                i, j = np.uint64(3) * pixel + channel, row + np.uint64(3) * x + channel
-                extra = np.uint16(source[j] * shares[pixel] + 255) >> 8
-                levels[i] = min(np.uint16(levels[i] + extra), np.uint16(255))
+def _add_texture(
+    image: Pixels, mask: Pixels, line: Pixels, texture: Texture, frame: int, seed: int
+) -> None:
+    place = _place_of(texture, image, frame, seed)
+    levels, shares, width = image.reshape(-1), mask.reshape(-1), np.uint64(image.shape[1])
+    for y in range(np.uint64(len(mask))):
+        source, start = _texture_row(texture, place, image, line, int(y))
+        if width == SIZE:  # With a constant width, the loop compiles to straight vector code.
+            _add_row(levels, shares, np.uint64(y * width), source, start, np.uint64(SIZE))
+        else:
+            _add_row(levels, shares, np.uint64(y * width), source, start, width)
+
+
+@inline_kernel
+def _add_row(
+    levels: Pixels, shares: Pixels, first: Index, source: Pixels, start: Index, width: Index
+) -> None:
+    for x in range(width):
+        for channel in range(np.uint64(3)):
+            i, j = np.uint64(3) * (first + x) + channel, start + np.uint64(3) * x + channel
+            extra = np.uint16(source[j] * shares[first + x] + 255) >> 8
+            levels[i] = min(np.uint16(levels[i] + extra), np.uint16(255))
 
 
 @kernel
-def _add_sensor_noise(image: Pixels, rows: int, texture: Texture, frame: int, seed: int) -> None:
-    height, width = image.shape[:2]
-    source, top, left = _visible_part(texture, width, height, frame, seed)
-    levels = image.reshape(-1)
+def _add_sensor_noise(
+    image: Pixels, rows: int, line: Pixels, texture: Texture, frame: int, seed: int
+) -> None:
+    place, levels = _place_of(texture, image, frame, seed), image.reshape(-1)
     for y in range(rows):
-        row = np.uint64(_row_start(texture, width, height, top + y) + 3 * left)
-        for x in range(np.uint64(3 * width)):
-            i = np.uint64(3 * y * width) + x
-            level = np.int16(np.int16(levels[i]) + np.int16(source[row + x]) - _NO_NOISE)
+        source, start = _texture_row(texture, place, image, line, y)
+        for x in range(np.uint64(len(line))):
+            i = np.uint64(y * len(line)) + x
+            level = np.int16(np.int16(levels[i]) + np.int16(source[start + x]) - _NO_NOISE)
             levels[i] = min(max(level, np.int16(0)), np.int16(255))
 
 
 @kernel
-def _visible_part(
-    texture: Texture, width: int, height: int, frame: int, seed: int
-) -> tuple[Pixels, int, int]:
-    """Return the texture's levels on this frame, and the top and left of the part that shows.
-
-    For a frame of another width than 96, the rows are cut and stretched to that width.
-    """
+def _place_of(texture: Texture, image: Pixels, frame: int, seed: int) -> Place:
     rows, columns = texture.images.shape[1], texture.columns
     time = frame + int(_uniform(seed, 0) * 1e6)
     if texture.jumps:
@@ -233,27 +254,34 @@ def _visible_part(
         left = int(_uniform(seed, 2 * frame + 1) * columns)
     else:
         top, left = int(-texture.drift[1] * time) % rows, int(-texture.drift[0] * time) % columns
-    shown = 0
-    while texture.ends[shown] <= time * 1000 // FPS % texture.ends[-1]:
+    shown, millisecond = 0, time * 1000 // FPS % texture.ends[-1]
+    while texture.ends[shown] <= millisecond:
         shown += 1
-    source, top, left = texture.images[shown], top * height // SIZE, left * width // SIZE
+    return (
+        texture.images.reshape(-1),
+        shown,
+        top * image.shape[0] // SIZE,
+        left * image.shape[1] // SIZE,
+    )
+
+
+@inline_kernel
+def _texture_row(
+    texture: Texture, place: Place, image: Pixels, line: Pixels, y: int
+) -> tuple[Pixels, Index]:
+    """Return levels that hold the texture for row `y`, and where it starts. Call it in order."""
+    (source, shown, top, left), (height, width, _) = place, image.shape
+    _, rows, columns, _ = texture.images.shape
+    row = top + y if height == SIZE else (top + y) * SIZE // height
+    start = 3 * columns * (shown * rows + (row if row < rows else row % rows))
     if width == SIZE:
-        return source.reshape(-1), top, left
-    stretched = np.empty((rows, width, 3), np.uint8)
-    for x in range(width):
-        column = (left + x) * SIZE // width
-        for y in range(rows):
+        return source, np.uint64(start + 3 * left)
+    if y == 0 or row != (top + y - 1) * SIZE // height:
+        for x in range(width):
+            column = (left + x) * SIZE // width
             for channel in range(3):
-                stretched[y, x, channel] = source[y, column, channel]
-    return stretched.reshape(-1), top, 0
-
-
-@kernel
-def _row_start(texture: Texture, width: int, height: int, y: int) -> int:
-    """Return where the frame's row `y` starts in the levels that `_visible_part` gives."""
-    _, rows, length, _ = texture.images.shape
-    start: int = y * SIZE // height % rows * 3 * (length if width == SIZE else width)
-    return start
+                line[3 * x + channel] = source[start + 3 * column + channel]
+    return line, np.uint64(0)
 
 
 @kernel
