@@ -31,8 +31,6 @@ SCALING_LOSS = 2.0
 """The number of levels by which Gymnasium's scaling down darkens every colour."""
 WHOLE = 4096
 """The coverage of a whole pixel. A vector instruction takes twice as many int16s as floats."""
-Changes = NDArray[np.int16]
-"""Shape (rows + 2, layers, width), all zero between images. Nothing reads the last two rows."""
 Point = tuple[float, float]
 Quad = tuple[Point, Point, Point, Point]
 Box = tuple[float, float, float, float]
@@ -45,6 +43,7 @@ SHADE_LEVELS = 8
 """How much lighter a whole share of the shade layer makes a pixel."""
 
 _LAYERS = 5
+_BLOCK = 8
 _SHARE_BITS = 7
 _FULL = 1 << _SHARE_BITS
 _COARSER_BITS = 5  # from `WHOLE` to `_FULL`
@@ -54,32 +53,63 @@ _SHADE_BITS = 2  # from `WHOLE` to `_FULL × SHADE_LEVELS`
 Five = tuple[int16, int16, int16, int16, int16]
 
 
+class Changes(NamedTuple):
+    """How the covered share of each layer changes from each row to the next."""
+
+    cells: NDArray[int16]
+    """Flattened (rows + 2, layers, width), all zero between images. The last two rows are spare."""
+    rows: int
+    width: int
+    pieces: NDArray[np.int32]
+    """Scratch space for `add_edge`."""
+    kerb_rows: NDArray[np.float64]
+    """The least and greatest y of the kerbs' edges. Most rows have none, and skip those layers."""
+
+
 @kernel
 def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: float) -> None:
-    """Add an edge of a polygon that runs anticlockwise on the screen."""
+    """Add an edge of a polygon that runs anticlockwise on the screen.
+
+    The edge is cut into pieces that span at most a column and a row. Their places and amounts
+    are computed a block at a time, in vector code, and then added one by one.
+    """
     (x0, y0), (x1, y1) = start, end
     if x0 > x1:
         x0, y0, x1, y1 = x1, y1, x0, y0
     else:
         weight = -weight
-    rows = len(changes) - 2.0
-    left, right = max(x0, 0.0), min(x1, changes.shape[2] * 1.0)
+    rows = float(changes.rows)
+    left, right = max(x0, 0.0), min(x1, float(changes.width))
     if left >= right or weight == 0 or min(y0, y1) >= rows:
         return
+    if layer >= KERB_LAYER:
+        changes.kerb_rows[0] = min(changes.kerb_rows[0], y0, y1)
+        changes.kerb_rows[1] = max(changes.kerb_rows[1], y0, y1, 0.0)
     slope = (y1 - y0) / (x1 - x0)
-    pieces = int(min(abs(slope), abs(y1 - y0), 2 * rows)) + 1  # so that none spans over a row
-    share = 1.0 / pieces
-    for column in range(np.uint64(left), np.uint64(np.ceil(right))):
-        x = max(left, column)
-        span = (min(right, column + 1.0) - x) * share
-        given = 0  # rounding the running total keeps errors from adding up
-        for piece in range(pieces):
+    each = np.floor(min(abs(slope), abs(y1 - y0), 2 * rows)) + 1  # pieces in each column
+    share, first_column = 1.0 / each, np.floor(left)
+    count = (np.ceil(right) - first_column) * each
+    cells, pieces, stride = changes.cells, changes.pieces, _LAYERS * changes.width
+    for block in range(0, int(count), _BLOCK):
+        for i in range(_BLOCK):
+            number = float(np.int32(block) + np.int32(i))
+            passed = np.floor((number + 0.5) * share)
+            column, piece = first_column + passed, number - passed * each
+            x = max(left, column)
+            span = (min(right, column + 1.0) - x) * share
             y = min(max(y0 + slope * (x - x0 + (piece + 0.5) * span), 0.0), rows)
-            amount = int(WHOLE * weight * span * (piece + 1)) - given
-            given += amount
-            row, lower = np.uint64(int(y)), int(amount * (y - int(y)))
-            changes[row, np.uint64(layer), column] += amount - lower
-            changes[row + np.uint64(1), np.uint64(layer), column] += lower
+            # Rounding the running total keeps errors from adding up.
+            unit = WHOLE * weight * span
+            amount = np.trunc(unit * (piece + 1)) - np.trunc(unit * piece)
+            if number >= count:  # Filling the last block is faster than stopping within it.
+                amount, column = 0.0, first_column
+            lower = np.trunc(amount * (y - np.floor(y)))
+            pieces[i] = np.int32(np.floor(y) * stride + layer * changes.width + column)
+            pieces[_BLOCK + i], pieces[2 * _BLOCK + i] = np.int32(amount - lower), np.int32(lower)
+        for j in range(uint64(_BLOCK)):
+            cell = uint64(np.uint32(pieces[j]))
+            cells[cell] += pieces[uint64(_BLOCK) + j]
+            cells[cell + uint64(stride)] += pieces[uint64(2 * _BLOCK) + j]
 
 
 @kernel
@@ -87,12 +117,13 @@ def paint(
     image: Pixels, masks: Masks, changes: Changes, box: Box, colour: Rgb, opacity: float
 ) -> None:
     """Paint what the first layer covers, all of which lies in `box`, and clear the layer."""
-    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, len(changes) - 2)
+    top, bottom = max(int(box[1]), 0), min(int(box[3]) + 2, changes.rows)
     for x in range(max(int(box[0]), 0), min(int(box[2]) + 1, image.shape[1])):
         covered = 0
         for y in range(top, bottom):
-            covered += changes[y, 0, x]
-            changes[y, 0, x] = 0
+            cell = uint64(y * _LAYERS * changes.width + x)
+            covered += changes.cells[cell]
+            changes.cells[cell] = 0
             if covered > WHOLE // 256:
                 share = opacity * min(covered / WHOLE, 1.0)
                 _blend(image, y, x, colour, share)
@@ -128,10 +159,17 @@ class Buffers(NamedTuple):
     """One row of a texture, for `compose`."""
 
 
+def _aligned_zeros(count: int) -> NDArray[int16]:
+    """Return zeros that start on a cache line, so that no vector straddles two lines."""
+    padded = np.zeros(count + 32, int16)
+    return padded[-padded.ctypes.data % 64 // 2 :][:count]
+
+
 def make_buffers(width: int, rows: int, *, masked: bool) -> Buffers:
+    cells = _aligned_zeros((rows + 2) * _LAYERS * width)
     return Buffers(
-        np.zeros((rows + 2, _LAYERS, width), int16),
-        np.zeros(_LAYERS * width, int16),
+        Changes(cells, rows, width, _aligned_zeros(6 * _BLOCK).view(np.int32), np.zeros(2)),
+        _aligned_zeros(_LAYERS * width),
         np.zeros((2, rows if masked else 0, width), np.uint8),
         np.zeros(3 * width, np.uint8),
     )
@@ -149,18 +187,24 @@ def fill(image: Pixels, buffers: Buffers, palette: Palette) -> None:
 @inline_kernel
 def _fill(image: Pixels, buffers: Buffers, palette: Palette, width: uint64) -> None:
     levels, masks = image.reshape(-1), buffers.masks
-    changes, covered = buffers.changes.reshape(-1), buffers.covered
+    changes, covered = buffers.changes.cells, buffers.covered
     colours = _channel(palette, 0), _channel(palette, 1), _channel(palette, 2)
     for i in range(uint64(_LAYERS) * width):
         covered[i] = 0
-    for y in range(uint64(len(buffers.changes) - 2)):
+    kerb_rows, kerb = buffers.changes.kerb_rows, int16(0)
+    above_kerbs, below_kerbs = kerb_rows[0] - 2, kerb_rows[1] + 2
+    kerb_rows[0], kerb_rows[1] = buffers.changes.rows, -2
+    for y in range(uint64(buffers.changes.rows)):
         start = uint64(y * uint64(_LAYERS) * width)
-        for i in range(uint64(_LAYERS) * width):
+        for i in range(uint64(KERB_LAYER) * width):
             covered[i] += changes[start + i]
             changes[start + i] = 0
-        kerb = int16(0)
-        for i in range(uint64(KERB_LAYER) * width, uint64(_LAYERS) * width):
-            kerb = max(kerb, covered[i])
+        if above_kerbs < y < below_kerbs:
+            kerb = int16(0)
+            for i in range(uint64(KERB_LAYER) * width, uint64(_LAYERS) * width):
+                covered[i] += changes[start + i]
+                changes[start + i] = 0
+                kerb = max(kerb, covered[i])
         if kerb >= _COARSER // 2:
             _mix_row(levels, covered, uint64(y), width, colours, True)
         else:

@@ -30,7 +30,7 @@ _GHOST_OPACITY = 0.6
 _SAMPLE_TRACK = 1_000_000
 
 Digits = NDArray[np.uint8]
-"""Shape (4 places, 11 glyphs, rows, columns): each glyph alone in the dashboard's left corner."""
+"""Shape (4 places, 11 glyphs, rows, levels of a row): each glyph alone in the dashboard's corner."""
 NO_DIGITS = np.zeros((4, 11, 0, 0), np.uint8)
 
 _GLYPHS = "0123456789-"
@@ -146,7 +146,7 @@ def digits_of(width: int, height: int) -> Digits:
         corner.blit(text, text.get_rect(center=(25 + 23.5 * place, 50)))
         scaled = pygame.transform.smoothscale(corner, size)
         digits[place, glyph] = pygame.surfarray.array_red(scaled).T
-    return digits
+    return digits.repeat(3, axis=3)
 
 
 @kernel
@@ -167,11 +167,10 @@ def draw_dashboard(image: Pixels, top: int, pose: Pose, digits: Digits) -> None:
     for place in range(4):
         glyph = 10 if place == 0 and score < 0 else abs(score) // (1000, 100, 10, 1)[place] % 10
         for y in range(digits.shape[2]):
-            for x in range(digits.shape[3]):
-                level = digits[place, glyph, y, x]
-                if level > 0:
-                    for channel in range(3):
-                        image[top + y, x, channel] = min(image[top + y, x, channel] + level, 255)
+            row = np.uint64((top + y) * image.shape[1] * 3)
+            for i in range(np.uint64(digits.shape[3])):
+                level = np.uint16(levels[row + i] + digits[place, glyph, y, i])
+                levels[row + i] = min(level, np.uint16(255))
 
 
 @kernel
