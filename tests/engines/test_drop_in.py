@@ -189,3 +189,11 @@ def test_an_ordinary_single_file_script_trains(tmp_path, capsys, engine):
     arguments = ["--num-envs=2", "--num-steps=16", "--episode-steps=10"]
     assert_trained(*(main([*arguments, f"--steps={steps}"]) for steps in (32, 0)))
     assert "step=20 return=" in capsys.readouterr().out
+
+
+def test_the_manuals_examples_run():
+    page = (EXAMPLES.parent / "docs" / "simulator.md").read_text(encoding="utf-8")
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["frames"].shape == (3, 96, 96, 3)
+    assert names["model"].num_timesteps == 64
