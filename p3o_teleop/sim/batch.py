@@ -13,7 +13,7 @@ from p3o_teleop.sim.physics import CAR, Cars, advance, place, pose_of
 from p3o_teleop.sim.scene import Renderer, draw_frame, make_renderer
 from p3o_teleop.sim.track import TILE_LIMIT, Floats, Road, Track, make_track
 from p3o_teleop.spec import FRAME_SHAPE, SIZE, Actions, Pixels, Pose, as_actions
-from p3o_teleop.utils.jit import kernel
+from p3o_teleop.utils.jit import noalloc_kernel
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.effects import Palette, palette_of
 
@@ -145,23 +145,23 @@ class Simulator:
         return images, rewards
 
 
-@kernel
+@noalloc_kernel
 def _road(state: BatchState, i: int) -> Road:
     count = state.cars[i].tile_count
     return state.tiles[i, : 5 * count].reshape(5, count), state.visited[i, :count]
 
 
-@kernel
+@noalloc_kernel
 def _place(state: BatchState, i: int, heading: float) -> None:
     place(state.cars[i], _road(state, i), heading)
 
 
-@kernel
+@noalloc_kernel
 def _pose(state: BatchState, i: int) -> Pose:
     return pose_of(state.cars[i])
 
 
-@kernel
+@noalloc_kernel
 def _advance_all(state: BatchState, actions: Actions, frames: int, rewards: Rewards) -> None:
     for i in range(len(state.cars)):
         car, road = state.cars[i], _road(state, i)
@@ -170,7 +170,7 @@ def _advance_all(state: BatchState, actions: Actions, frames: int, rewards: Rewa
                 rewards[i] += advance(car, road, actions[i])
 
 
-@kernel
+@noalloc_kernel
 def _advance_and_draw(
     state: BatchState,
     actions: Actions,

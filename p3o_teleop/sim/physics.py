@@ -18,7 +18,7 @@ from p3o_teleop.sim.track import (
     tiles_within,
 )
 from p3o_teleop.spec import BRAKE, FPS, GAS, STEER, STEERING_LOCK, Actions, Pose
-from p3o_teleop.utils.jit import inline_kernel, kernel
+from p3o_teleop.utils.jit import inline_kernel, noalloc_kernel
 
 CAR = np.dtype(
     [
@@ -65,7 +65,7 @@ _TYRE_STIFFNESS, _ROAD_GRIP, _GROUND_GRIP = 82.0, 400.0, 240.0
 _TILE_REACH = 11.0  # from a tile's cross-section to the furthest car that can touch it
 
 
-@kernel
+@noalloc_kernel
 def place(car: Car, road: Road, heading: float) -> None:
     """Put a zeroed car on the start line."""
     tiles = road[0]
@@ -78,7 +78,7 @@ def place(car: Car, road: Road, heading: float) -> None:
     car.skips = 0
 
 
-@kernel
+@noalloc_kernel
 def pose_of(car: Car) -> Pose:
     wheels = car.wheel_spin
     return Pose(
@@ -96,7 +96,7 @@ def pose_of(car: Car) -> Pose:
     )
 
 
-@kernel
+@noalloc_kernel
 def advance(car: Car, road: Road, action: Actions) -> float:
     """Step one frame in Box2D's order (forces, contacts, motion), and return the reward."""
     car.gas += min(min(max(action[GAS], 0.0), 1.0) - car.gas, 0.1)
@@ -116,14 +116,14 @@ def advance(car: Car, road: Road, action: Actions) -> float:
     return LEAVING_REWARD if left_field else reward
 
 
-@kernel
+@noalloc_kernel
 def _wheel_offset(wheel: int, cos: float, sin: float) -> tuple[float, float]:
     """Return a wheel's offset from the centre of mass, in the world's axes."""
     right, forward = WHEELS[wheel][0], WHEELS[wheel][1] - _MASS_CENTRE
     return right * cos - forward * sin, right * sin + forward * cos
 
 
-@kernel
+@noalloc_kernel
 def _apply_tyres(car: Car, brake: float) -> None:
     cos, sin = math.cos(car.angle), math.sin(car.angle)
     steered_cos, steered_sin = math.cos(car.angle + car.steer), math.sin(car.angle + car.steer)
@@ -165,7 +165,7 @@ def _apply_tyres(car: Car, brake: float) -> None:
     car.spin += DT * torque / _INERTIA
 
 
-@kernel
+@noalloc_kernel
 def _turn_wheels(car: Car, target: float) -> None:
     change = min(max(target - car.steer, -_STEER_STEP), _STEER_STEP)
     if abs(car.steer) >= STEERING_LOCK and change * car.steer >= 0:
@@ -174,7 +174,7 @@ def _turn_wheels(car: Car, target: float) -> None:
         car.steer += change
 
 
-@kernel
+@noalloc_kernel
 def _touch_tiles(car: Car, road: Road) -> None:
     tiles, visited = road
     cos, sin = math.cos(car.angle), math.sin(car.angle)

@@ -14,7 +14,7 @@ from numpy import int16, uint16, uint64
 from numpy.typing import NDArray
 
 from p3o_teleop.spec import SIZE, Pixels
-from p3o_teleop.utils.jit import inline_kernel, kernel
+from p3o_teleop.utils.jit import inline_kernel, noalloc_kernel
 from p3o_teleop.variants.effects import (
     EVEN_KERB,
     GROUND,
@@ -66,7 +66,7 @@ class Changes(NamedTuple):
     """The least and greatest y of the kerbs' edges. Most rows have none, and skip those layers."""
 
 
-@kernel
+@noalloc_kernel
 def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: float) -> None:
     """Add an edge of a polygon that runs anticlockwise on the screen.
 
@@ -112,7 +112,7 @@ def add_edge(changes: Changes, layer: int, start: Point, end: Point, weight: flo
             cells[cell + uint64(stride)] += pieces[uint64(2 * _BLOCK) + j]
 
 
-@kernel
+@noalloc_kernel
 def paint(
     image: Pixels, masks: Masks, changes: Changes, box: Box, colour: Rgb, opacity: float
 ) -> None:
@@ -131,7 +131,7 @@ def paint(
                     masks[mask, y, x] = int(masks[mask, y, x] * (1 - share) + 0.5)
 
 
-@kernel
+@noalloc_kernel
 def paint_box(image: Pixels, box: Box, colour: Rgb) -> None:
     """Paint an upright rectangle, which needs no layer."""
     left, top, right, bottom = box
@@ -175,7 +175,7 @@ def make_buffers(width: int, rows: int, *, masked: bool) -> Buffers:
     )
 
 
-@kernel
+@noalloc_kernel
 def fill(image: Pixels, buffers: Buffers, palette: Palette) -> None:
     """Sum the layers down the image, clearing them, and mix the colours that they cover."""
     if image.shape[1] == SIZE:  # With a constant width, the loops compile to straight vector code.
@@ -248,13 +248,13 @@ def _shares(covered: NDArray[int16], x: uint64, width: uint64, kerbs: bool) -> F
     return int16(bare - patch), patch, road, even, odd
 
 
-@kernel
+@noalloc_kernel
 def drawn_level(palette: Palette, colour: int, channel: int) -> float:
     """Return a level of the palette as it appears in Gymnasium's frames."""
     return float(max(palette[colour, channel] - np.float32(SCALING_LOSS), np.float32(0)))
 
 
-@kernel
+@noalloc_kernel
 def _channel(palette: Palette, channel: int) -> Five:
     return (
         int16(drawn_level(palette, GROUND, channel)),
@@ -265,7 +265,7 @@ def _channel(palette: Palette, channel: int) -> Five:
     )
 
 
-@kernel
+@noalloc_kernel
 def _share(covered: int16, most: int16) -> int16:
     return min(max(int16(int16(covered + _COARSER // 2) >> _COARSER_BITS), int16(0)), most)
 

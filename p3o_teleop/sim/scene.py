@@ -21,7 +21,7 @@ from p3o_teleop.sim.world import (
     view_of,
 )
 from p3o_teleop.spec import SCENE_HEIGHT, SIZE, ZOOM_IN_FRAMES, Pixels, Pose
-from p3o_teleop.utils.jit import kernel
+from p3o_teleop.utils.jit import noalloc_kernel
 from p3o_teleop.variants import Colour, Variant
 from p3o_teleop.variants.definition import SCREEN_HEIGHT, SCREEN_WIDTH
 from p3o_teleop.variants.effects import Effects, Palette, compose, effects_of, palette_of
@@ -58,7 +58,7 @@ def make_renderer(
     return Renderer(buffers, effects, digits, camera_of(variant, width, height), road_style)
 
 
-@kernel
+@noalloc_kernel
 def draw_frame(
     image: Pixels,
     renderer: Renderer,
@@ -149,7 +149,7 @@ def digits_of(width: int, height: int) -> Digits:
     return digits.repeat(3, axis=3)
 
 
-@kernel
+@noalloc_kernel
 def draw_dashboard(image: Pixels, top: int, pose: Pose, digits: Digits) -> None:
     levels = image.reshape(-1)
     for i in range(np.uint64(top * image.shape[1] * 3), np.uint64(len(levels))):
@@ -173,7 +173,7 @@ def draw_dashboard(image: Pixels, top: int, pose: Pose, digits: Digits) -> None:
                 levels[row + i] = min(level, np.uint16(255))
 
 
-@kernel
+@noalloc_kernel
 def _gauge(image: Pixels, x: float, y: float, width: float, height: float, colour: Rgb) -> None:
     """Draw a bar from (x, y), in grid cells. As in pygame, it includes its far edges' pixels."""
     if min(abs(width), abs(height)) < 1e-5:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from p3o_teleop.utils.jit import exact_kernel, kernel
+from p3o_teleop.utils.jit import exact_kernel, noalloc_kernel
 
 Floats = NDArray[np.float64]
 Tiles = NDArray[np.float32]
@@ -57,7 +57,7 @@ def track_from(lap: Floats) -> Track:
     return Track(lap[:, 2:], lap[:, 1], _lay_tiles(lap))
 
 
-@kernel
+@noalloc_kernel
 def tiles_within(distance: float) -> int:
     """Return how many of the tiles after a tile are sure to lie within a distance of it."""
     return int(distance * (0.99 / TILE_LENGTH))

@@ -36,7 +36,7 @@ from p3o_teleop.sim.track import (
     tiles_within,
 )
 from p3o_teleop.spec import ZOOM_IN_FRAMES, Pixels, Pose
-from p3o_teleop.utils.jit import inline_kernel, kernel
+from p3o_teleop.utils.jit import inline_kernel, noalloc_kernel
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.definition import SCREEN_HEIGHT, SCREEN_SCALE, SCREEN_WIDTH, projection_of
 from p3o_teleop.variants.effects import CAR, Palette
@@ -121,7 +121,7 @@ class Viewpoint(NamedTuple):
     camera: Camera
 
 
-@kernel
+@noalloc_kernel
 def view_of(camera: Camera, pose: Pose, frame: int) -> Viewpoint:
     arrived = min((frame + 1) / ZOOM_IN_FRAMES, 1.0)
     scale = camera.zoom * (0.6 * (1 - arrived) + SCREEN_SCALE * arrived)
@@ -180,7 +180,7 @@ def add_line(
     add_edge(changes, layer, first, project(view, end), weight)
 
 
-@kernel
+@noalloc_kernel
 def add_quad(changes: Changes, layer: int, view: Viewpoint, corners: Quad, weight: float) -> None:
     for side in range(4):
         add_line(changes, layer, view, corners[side], corners[(side + 1) & 3], weight)
@@ -194,7 +194,7 @@ def _distance_outside(view: Viewpoint, x: float, y: float) -> float:
     return -min(across, _at(view, top, point), _at(view, bottom, point)) / view.scale
 
 
-@kernel
+@noalloc_kernel
 def sees_beyond(view: Viewpoint, limit: float) -> bool:
     """Return whether the scene shows a point further than `limit` from the origin along an axis."""
     for right, ahead in view.camera.corners:
@@ -205,7 +205,7 @@ def sees_beyond(view: Viewpoint, limit: float) -> bool:
     return False
 
 
-@kernel
+@noalloc_kernel
 def draw_world(
     image: Pixels,
     buffers: Buffers,
@@ -234,7 +234,7 @@ def _square(view: Viewpoint, x: float, y: float, side: float) -> Quad:
     )
 
 
-@kernel
+@noalloc_kernel
 def _outline_patches(changes: Changes, view: Viewpoint) -> None:
     sight, period = view.camera.sight / view.scale, 2 * PATCH
     first_x, last_x = math.floor((view.x - sight) / period), math.floor((view.x + sight) / period)
@@ -263,7 +263,7 @@ def _strip(view: Viewpoint, tiles: Tiles, tile: int, left: float, right: float) 
     )
 
 
-@kernel
+@noalloc_kernel
 def _outline_road(changes: Changes, view: Viewpoint, road: Road, style: int) -> None:
     """Neighbouring tiles share a cross-section, which is drawn once or not at all."""
     tiles, visited = road
@@ -308,7 +308,7 @@ def _outline_road(changes: Changes, view: Viewpoint, road: Road, style: int) -> 
             add_quad(changes, KERB_LAYER + tile % 2, view, corners, kerb)
 
 
-@kernel
+@noalloc_kernel
 def _darken_beyond_field(image: Pixels, buffers: Buffers, view: Viewpoint) -> None:
     if sees_beyond(view, FIELD):
         width, height = float(image.shape[1]), float(image.shape[0])
@@ -326,7 +326,7 @@ def _on_body(view: Viewpoint, body: tuple[float, float, float, float], x: float,
     return from_car(view, body[0] + x * body[2] - y * body[3], body[1] + x * body[3] + y * body[2])
 
 
-@kernel
+@noalloc_kernel
 def draw_car(
     image: Pixels, buffers: Buffers, view: Viewpoint, pose: Pose, colour: Rgb, opacity: float
 ) -> None:

@@ -1,4 +1,4 @@
-"""How every numba kernel is compiled: once, cached on disk, and free of the GIL."""
+"""Decorators that compile numba kernels, which are cached on disk and release the GIL."""
 
 import zlib
 from collections.abc import Callable
@@ -14,7 +14,12 @@ _SOURCES = "sim/*.py", "variants/*.py", "spec.py", "utils/jit.py"
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that allocates no arrays. Arithmetic may be reordered and fused.
+    """Compile a function whose arithmetic may be reordered and fused, to use the vector units."""
+    return _compiled(function, fastmath=True, error_model="numpy")
+
+
+def noalloc_kernel(function: Function) -> Function:
+    """Compile as `kernel` does, for a function that allocates no arrays.
 
     Without numba's runtime there are no reference counts. They are atomic, so they would take a
     fifth of the time on one thread and make several threads wait for each other.
@@ -23,7 +28,7 @@ def kernel(function: Function) -> Function:
 
 
 def inline_kernel(function: Function) -> Function:
-    """Compile as `kernel` does, into each caller, so that large tuples are not copied to it."""
+    """Compile as `noalloc_kernel` does, into each caller, so that no tuples are copied to it."""
     return _compiled(function, fastmath=True, error_model="numpy", _nrt=False, forceinline=True)
 
 

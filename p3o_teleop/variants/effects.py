@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p3o_teleop.spec import CAR_POSITION, FPS, SIZE, Pixels
-from p3o_teleop.utils.jit import inline_kernel, kernel
+from p3o_teleop.utils.jit import inline_kernel, noalloc_kernel
 from p3o_teleop.variants.builtin import recolour
 from p3o_teleop.variants.definition import (
     PICTURE_SIDE_LIMIT,
@@ -187,7 +187,7 @@ def _covered(start: float, length: float, pixels: int) -> NDArray[np.float64]:
     return edges[1:] - edges[:-1]
 
 
-@kernel
+@noalloc_kernel
 def compose(
     image: Pixels, masks: Masks, line: Pixels, effects: Effects, frame: int, look_seed: int
 ) -> None:
@@ -207,7 +207,7 @@ def compose(
         _add_sensor_noise(image, effects.rows, line, effects.sensor_noise, frame, seed)
 
 
-@kernel
+@noalloc_kernel
 def _add_texture(
     image: Pixels, mask: Pixels, line: Pixels, texture: Texture, frame: int, seed: int
 ) -> None:
@@ -232,7 +232,7 @@ def _add_row(
             levels[i] = min(np.uint16(levels[i] + extra), np.uint16(255))
 
 
-@kernel
+@noalloc_kernel
 def _add_sensor_noise(
     image: Pixels, rows: int, line: Pixels, texture: Texture, frame: int, seed: int
 ) -> None:
@@ -245,7 +245,7 @@ def _add_sensor_noise(
             levels[i] = min(max(level, np.int16(0)), np.int16(255))
 
 
-@kernel
+@noalloc_kernel
 def _place_of(texture: Texture, image: Pixels, frame: int, seed: int) -> Place:
     rows, columns = texture.images.shape[1], texture.columns
     time = frame + int(_uniform(seed, 0) * 1e6)
@@ -284,7 +284,7 @@ def _texture_row(
     return line, np.uint64(0)
 
 
-@kernel
+@noalloc_kernel
 def _uniform(seed: int, index: int) -> float:
     """Return a number in [0, 1) that depends only on the arguments."""
     bits = np.uint64(seed) * np.uint64(1_000_003) + np.uint64(index + 1)
