@@ -30,7 +30,7 @@ _GHOST_OPACITY = 0.6
 _SAMPLE_TRACK = 1_000_000
 
 Digits = NDArray[np.uint8]
-"""Shape (4 places, 11 glyphs, rows, levels of a row): each glyph alone in the dashboard's corner."""
+"""Shape (4 places, 11 glyphs, rows, levels of a row): each glyph alone in the score's corner."""
 NO_DIGITS = np.zeros((4, 11, 0, 0), np.uint8)
 
 _GLYPHS = "0123456789-"

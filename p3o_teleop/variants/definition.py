@@ -141,6 +141,11 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     """The standard deviation of the noise added to the scene on each frame, in levels of 255."""
     dashboard: bool = True
     """Without the dashboard, the scene fills the frame."""
+    environment: Annotated[str, Meta(max_length=100)] = ""
+    """For a user's own environment, its FILE.py:NAME without the folder.
+
+    It is only a label, and the other fields then say nothing about the frames.
+    """
 
     def __post_init__(self) -> None:
         if self.stripes and self.background != "plain":

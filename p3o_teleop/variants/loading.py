@@ -13,6 +13,7 @@ import numpy as np
 from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.spec import SIZE
 from p3o_teleop.utils.files import PathLike, read_toml, require_known, user_path
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants.builtin import BUILT_IN, mixed_variant, random_variant
 from p3o_teleop.variants.definition import (
     ANIMATION_BYTES_LIMIT,
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
 
 VariantLike = Variant | dict[str, Any] | PathLike
 
-_FILE_KEYS = [key.replace("overlays", "overlay") for key in Variant.__struct_fields__]
+_FILE_KEYS = [
+    key.replace("overlays", "overlay") for key in Variant.__struct_fields__ if key != "environment"
+]
 _COLOUR_KEYS = ("ground", "patches", "road", "car", "fog_colour", "colour")
 _BACKGROUNDS = ("plain", "noise", "picture", "animated")
 _COLOUR_PAIR_KEYS = ("kerbs", "colours")
@@ -54,6 +57,11 @@ def load_variant(variant: VariantLike) -> Variant:
         return BUILT_IN[name]
     if seeded := re.fullmatch(r"(random|mixed)-([0-9]{1,18})", name):
         return (random_variant if seeded[1] == "random" else mixed_variant)(int(seeded[2]))
+    if is_plugin(name):
+        raise BadInputError(
+            f"{name} is an environment, and this needs a variant;"
+            " give a built-in name or a TOML file"
+        )
     path = user_path(name)
     if path.is_file():
         try:

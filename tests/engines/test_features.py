@@ -109,6 +109,7 @@ darkness = 0.5\nsensor_noise = 4\ndashboard = false
     ("text", "message"),
     [
         ("tilt = 90", "tilt"),
+        ('environment = "mine.py:make"', "unknown key"),
         ("rotate = 9", 'did you mean "rotation"'),
         ('stripes = "yes"', r"\[stripes\]"),
         ("[stripes]\nwidht = 2", 'did you mean "width"'),
