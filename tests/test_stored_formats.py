@@ -51,8 +51,8 @@ def test_a_run_of_format_1_resumes_with_its_settings_under_their_new_names(tmp_p
     shutil.copy(SHIPPED_SOURCE, path / "source.safetensors")
 
     with closing(Runner.resume(path)) as runner:
-        *_, bc, ppo = runner.method.stages
-        assert (bc.minibatch_size, ppo.num_envs, ppo.gae_lambda) == (8, 4, 0.8)
+        ppo = runner.method.stages[-1]
+        assert (ppo.num_envs, ppo.gae_lambda) == (4, 0.8)
         assert (runner.stage, runner.state.snapshots, runner.best_score > 900) == (
             "step 2",
             1,

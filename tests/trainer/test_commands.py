@@ -193,9 +193,9 @@ def test_a_store_of_two_variants_asks_which_and_takes_a_custom_ones_name(store, 
 
 
 def test_a_policy_of_a_newer_format_is_refused_by_name(tmp_path):
-    newer = SHIPPED_SOURCE.read_bytes().replace(b'\\"format\\":1', b'\\"format\\":2')
+    newer = SHIPPED_SOURCE.read_bytes().replace(b'\\"format\\":1', b'\\"format\\":3')
     (tmp_path / "newer.safetensors").write_bytes(newer)
-    with pytest.raises(BadInputError, match="has format 2"):
+    with pytest.raises(BadInputError, match="has format 3"):
         load_policy(tmp_path / "newer.safetensors")
 
 

@@ -37,10 +37,12 @@ class TrainResult(Struct, frozen=True):
     run: Path
     seconds: float
     target_frames: int
-    selection_score: float
+    selection_score: float | None
     """The best policy's score on the fast engine. It is optimistic, as it selected that policy."""
     scored_in: str
     """The variant of that score. For LUSR and WAPPO it is the source's."""
+    fit: float | None = None
+    """In an offline run, which has no score, how well the prompt fits held-out frames (up to 1)."""
 
     def __fspath__(self) -> str:
         return str(self.run)
@@ -54,6 +56,7 @@ def transfer(
     source: PolicyLike | None = None,
     variant: VariantLike | None = None,
     only: str | Sequence[str] = (),
+    offline: bool = False,
     seconds: float | None = None,
     frames: int | None = None,
     seed: int | None = None,
@@ -74,6 +77,7 @@ def transfer(
         seconds=seconds,
         frames=frames,
         only=([only] if isinstance(only, str) else list(only)) or None,
+        offline=offline or None,
         device=device,
         settings=settings or None,
     )
@@ -137,10 +141,15 @@ def train(
                 bar.reset(task)
             best = "" if runner.best_score is None else f", best score {runner.best_score:.0f}"
             bar.update(task, description=runner.stage + best, completed=runner.progress)
-    if runner.best_score is None or not runner.finished:
+    if not runner.finished:
         raise P3OError("no episode could be read; p3o data verify tells what is damaged")
     return TrainResult(
-        runner.run.path, spent.seconds, spent.frames, runner.best_score, runner.scored_in.name
+        runner.run.path,
+        spent.seconds,
+        spent.frames,
+        runner.best_score,
+        runner.scored_in.name,
+        runner.state.fit,
     )
 
 

@@ -85,6 +85,7 @@ def transfer(
     source: Annotated[str | None, _default("the shipped policy")] = None,
     variant: str | None = None,
     only: tuple[str, ...] = (),
+    offline: bool = False,
     seconds: float | None = None,
     frames: int | None = None,
     seed: Seed = None,
@@ -102,6 +103,7 @@ def transfer(
         source: A run of p3o pretrain, or FILE.py:NAME.
         variant: The name or TOML file of the variant to learn, if the store has several.
         only: Learn only from frames with these tags or drivers' names.
+        offline: Learn from the store alone. The target is never run, so there is no step 2.
         seconds: Stop within this time from launch.
         frames: Use at most this many target frames, the demonstrations' included.
         seed: Seeds the weights and the training tracks.
@@ -121,6 +123,7 @@ def transfer(
             source=source,
             variant=variant,
             only=only,
+            offline=offline,
             seconds=seconds,
             frames=frames,
             seed=seed,
@@ -189,9 +192,14 @@ def _launch() -> float:
 
 def _report(result: "TrainResult", *, json: bool, **options: str | None) -> None:
     code = [f"--{name}={value}" for name, value in options.items() if is_plugin(value)]
+    outcome = "trained" if result.fit is None else f"fit {result.fit:.2f} of 1 on held-out frames"
+    if result.selection_score is not None:
+        outcome = (
+            f"best score {result.selection_score:.0f} on the fast engine's selection tracks "
+            f"in {result.scored_in}"
+        )
     lines = (
-        f"{result.run}: best score {result.selection_score:.0f} on the fast engine's selection "
-        f"tracks in {result.scored_in}, after {result.seconds:.0f} s and "
+        f"{result.run}: {outcome}, after {result.seconds:.0f} s and "
         f"{result.target_frames:,} target frames.\n"
         f"Score it on unseen tracks with: p3o eval {shlex.join([str(result.run), *code])}"
     )

@@ -44,6 +44,8 @@ class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """Use at most this many target frames: the demonstration's, and all that are simulated."""
     only: tuple[str, ...] = ()
     """Learn only from frames with one of these tags, or by one of these drivers."""
+    offline: bool = False
+    """Learn from the demonstrations alone, and never step the target."""
     device: Device = "auto"
     settings: dict[str, float] = {}
     """Changes to the last stage, such as `rate`, or to a kind of stage, as `Align.rate`."""

@@ -77,8 +77,8 @@ def select(episodes: Iterable[Episode], only: tuple[str, ...]) -> list[Selection
 class DemonstrationLoader:
     """Keeps the images that it last decoded, so a new episode costs only its own frames."""
 
-    def __init__(self, config: PolicyConfig, device: torch.device) -> None:
-        self._config, self._device = config, device
+    def __init__(self, config: PolicyConfig, device: torch.device, *, rewards: bool = True) -> None:
+        self._config, self._device, self._rewards = config, device, rewards
         self._images: dict[tuple[str, bytes], Tensor] = {}
         self.damaged: dict[str, DamagedError] = {}
         """The episodes whose frames raised an error when a learner used them, by id."""
@@ -108,7 +108,9 @@ class DemonstrationLoader:
             actions = torch.tensor(_decisions(episode.actions, usable, held)[rows])
             try:
                 images = self._images[key] if key in self._images else self._decode(episode, rows)
-                parts.append((images, actions, torch.tensor(_on_road(episode)[rows])))
+                parts.append(
+                    (images, actions, torch.tensor(_on_road(episode, self._rewards)[rows]))
+                )
             except DamagedError as error:
                 self.damaged[episode.id] = error
         if self.damaged:
@@ -160,9 +162,9 @@ def _decisions(recorded: Actions, usable: Flags, frames: int) -> Actions:
     return means
 
 
-def _on_road(episode: Episode) -> Flags:
+def _on_road(episode: Episode, use_rewards: bool) -> Flags:
     on_road = np.arange(episode.frames) * episode.stride >= ZOOM_IN_FRAMES
-    if episode.rewards is not None:
+    if use_rewards and episode.rewards is not None:
         reach = max(NEAR_TILE_FRAMES // episode.stride, 1)
         near = np.convolve(episode.rewards > 0, np.ones(2 * reach + 1))[reach:-reach]
         on_road &= near > 0

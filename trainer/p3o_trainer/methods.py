@@ -12,6 +12,7 @@ from p3o_trainer.algos.align import Align
 from p3o_trainer.algos.bc import BC
 from p3o_trainer.algos.lusr import LUSR
 from p3o_trainer.algos.ppo import PPO
+from p3o_trainer.algos.road_fit import FitRoad
 from p3o_trainer.algos.stage import Stage
 from p3o_trainer.algos.wappo import WAPPO
 from p3o_trainer.config import RunConfig
@@ -45,24 +46,31 @@ class Method(Struct, frozen=True, kw_only=True):
         return any(stage.drives_in_target for stage in self.stages)
 
 
-_ALIGN = Align(name="step 1", updates=400)
-_GOOD = 880
-# Each of the two later parts of step 1 is tried only if the earlier ones fall short.
+# The colour prompt, which needs no path, is tried only if the road prompt falls short.
+_ALIGN = Align(name="step 1", updates=400, needed_below=915)
 _STEP_1 = (
+    FitRoad(name="step 1", updates=50),
     _ALIGN,
-    replace(_ALIGN, relative=True, needed_below=_GOOD),
-    BC(name="step 1", trains="correction", rate=1e-4, updates=100, needed_below=_GOOD),
+    replace(_ALIGN, relative=True, needed_below=880),
 )
 _PPO = PPO(name="PPO", trains="policy", updates=800, score_every=48)
 # Large batches learn most for each second, and small ones most for each frame.
 _LARGE_BATCHES = replace(_PPO, num_envs=64, num_steps=32, epochs=2, minibatch_size=256, updates=200)
-_CORRECT = replace(_PPO, name="step 2", trains="correction", rate=3e-4, score_every=24, patience=3)
+_CORRECT = replace(
+    _PPO,
+    name="step 2",
+    trains="correction",
+    rate=3e-4,
+    score_every=48,
+    patience=2,
+    patience_from=925,
+)
 _PROMPT_BC = BC(name="step 1", trains="prompt", updates=300)
 _PROMPT_PPO = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
 _CLONE = BC(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
 
 METHODS = {
-    "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT)),
+    "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT), selection_tracks=96),
     "p3o-repaint-step1": Method(agent=RepaintedAgent, stages=_STEP_1),
     "p3o-repaint-step2": Method(
         agent=RepaintedAgent, stages=(_CORRECT,), needs_demonstrations=False
@@ -101,8 +109,18 @@ METHODS = {
 _FOR_FOREIGN_SOURCE = Method(
     agent=ForeignAgent,
     stages=(
-        *_STEP_1[:2],
-        replace(_CORRECT, trains="prompt", rate=1e-3, num_envs=16, minibatch_size=16, epochs=1),
+        *_STEP_1,
+        replace(
+            _PPO,
+            name="step 2",
+            trains="prompt",
+            rate=1e-3,
+            num_envs=16,
+            minibatch_size=16,
+            epochs=1,
+            score_every=24,
+            patience=3,
+        ),
     ),
 )
 
@@ -119,14 +137,19 @@ def method_of(config: RunConfig, *, on_gpu: bool = False) -> Method:
         if config.method != PRETRAIN:
             require_method(config.method)
         method = METHODS[config.method]
+    if config.offline and method.drives_in_target:
+        method = replace(method, stages=tuple(s for s in method.stages if not s.drives_in_target))
+        if not method.stages:
+            raise BadInputError(f"{config.method} learns only by driving; leave out --offline")
     # A GPU takes no longer over larger batches, so PPO gets them unless frames are limited.
     stages = [_widened(each) if on_gpu and not config.frames else each for each in method.stages]
     kinds = [type(stage).__name__ for stage in stages]
+    always_run = [i for i, each in enumerate(stages) if each.needed_below == math.inf]
     for key, value in config.settings.items() if stages else ():
         kind, _, field = key.rpartition(".")
         if kind and kind not in kinds:
             raise BadInputError(f'{config.method} has no stage "{kind}"; {suggest(kind, kinds)}')
-        for index in [i for i, each in enumerate(kinds) if each == kind] or [-1]:
+        for index in [i for i, each in enumerate(kinds) if each == kind] or always_run[-1:] or [-1]:
             stages[index] = _changed(stages[index], field, value)
     unscored = any(stage.patience and not stage.score_every for stage in stages)
     if unscored and any(key.endswith("patience") for key in config.settings):
@@ -135,6 +158,14 @@ def method_of(config: RunConfig, *, on_gpu: bool = False) -> Method:
     if config.method == PRETRAIN and shortened:  # A partly trained source was asked for.
         method = replace(method, fails_below=-math.inf)
     return replace(method, stages=tuple(stages))
+
+
+def stage_of_format_1(method: Method, stage: int) -> int:
+    """Return where a run of format 1 continues. Its step 1, if unfinished, starts again."""
+    if stage < 0 or not any(isinstance(each, FitRoad) for each in method.stages):
+        return stage
+    length = 2 if method.agent is ForeignAgent else 3
+    return stage - length + len(_STEP_1) if stage >= length else 0
 
 
 def describe_stages(method: Method) -> tuple[StageRecord, ...]:

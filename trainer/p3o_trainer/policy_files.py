@@ -58,7 +58,7 @@ def _checksum(tensors: Tensors) -> int:
     return reduce(lambda crc, row: zlib.crc32(row.data, crc), rows, 0)
 
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2
 POLICY_BYTES_LIMIT = 256 * 2**20
 SHIPPED_SOURCE = Path(__file__).with_name("source.safetensors")
 AGENTS = {agent.kind: agent for agent in (Agent, PromptedAgent, RepaintedAgent, ContentAgent)}
@@ -105,7 +105,7 @@ def decode_policy(
         require_format(text, POLICY_FORMAT, origin)
         header = msgspec.json.decode(text, type=Header)
         agent = _build(header, origin, source, agent_class)
-        agent.load_state_dict(tensors)
+        agent.load_weights(tensors)
     except (SafetensorError, msgspec.DecodeError, KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise BadInputError(f"{origin} is damaged or not a p3o policy: {cause}") from None

@@ -113,6 +113,7 @@ class Run:
         self.best = path / "best.safetensors"
         self.previous = path / "previous.safetensors"
         self.latest = path / "latest.safetensors"
+        self.fit_picture = path / "fit.png"
         self.checkpoint = path / "checkpoint.safetensors"
         self.lock = path / ".lock"
         """A trainer holds this file's lock while it trains the run."""
@@ -132,7 +133,16 @@ class Run:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BadInputError(f"{file} is damaged: {error}") from None
         if record.format == 1:
-            config = replace(record.config, settings=migrate_settings(record.config.settings))
+            settings = migrate_settings(record.config.settings)
+            if record.config.method in ("p3o-repaint", "p3o-repaint-step1"):
+                # These have lost their BC stage, which was the last of step 1.
+                kept = ("Align.",) if record.config.method.endswith("1") else ("Align.", "PPO.")
+                settings = {
+                    key: value
+                    for key, value in settings.items()
+                    if key.startswith(kept) or ("PPO." in kept and "." not in key)
+                }
+            config = replace(record.config, settings=settings)
             record = replace(record, format=RUN_FORMAT, config=config)
         return cls(file.parent, record)
 

@@ -1,31 +1,39 @@
-"""Fits the repaint prompt, so that the demonstration looks as the source's driving does."""
+"""Fits the colour prompt, for demonstrations whose path cannot be recovered."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, mse_loss
 
-from p3o_teleop.spec import ZOOM_IN_FRAMES
-from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
-from p3o_trainer.nets.images import to_floats
+from p3o_teleop.spec import STEER, STEERING_LOCK, ZOOM_IN_FRAMES
+from p3o_trainer.algos.stage import Count, DemoEpisode, Fit, Learner, Materials, Positive, Stage
+from p3o_trainer.config import PolicyConfig
+from p3o_trainer.nets.images import to_floats, to_images
 from p3o_trainer.nets.prompts import Repaint
+from p3o_trainer.nets.road import RoadPrompt
 
-_PROBE_CARS = 2
 _IMAGES = 1000
-"""Of each look."""
+"""The number of images sampled from each of the source and the target."""
+_HELD_OUT = 5
+"""One image in this many is kept to assess the fit."""
+MIN_AGREEMENT = 0.2
+"""The least correlation between the prompted policy's steering and the driver's."""
 
 
 class Align(Stage, frozen=True, kw_only=True):
-    """Two things are alike in any look: where the road tends to lie, and how much of it shows."""
+    """Matches the source in where the road tends to lie, and in how much of it shows.
+
+    This holds only if the camera is the source's and colour tells the road from the ground.
+    """
 
     relative: bool = False
-    """Go by contrast within each frame, for looks whose colours change."""
+    """Use the contrast within each frame, for variants whose colours change."""
     rate: Positive = 2e-2
     pixels: Count = 2048
-    """In each update."""
+    """The number of pixels in each update."""
     warm_up: float = 0.25
     """The share of the stage that uses position alone, which settles which colour is the road."""
     palette_weight: float = 2.0
-    """Of the distance between the two sets of colours, beside the error from the mean image."""
+    """The weight of the distance between the colours, relative to the mean image's error."""
 
     def start(self, materials: Materials) -> Learner:
         return Alignment(self, materials)
@@ -34,15 +42,23 @@ class Align(Stage, frozen=True, kw_only=True):
 class Alignment(Learner):
     def __init__(self, stage: Align, materials: Materials) -> None:
         super().__init__()
-        (repaint,) = (part for part in materials.agent.modules() if isinstance(part, Repaint))
+        self.agent, shown = materials.agent, materials.demonstrations
+        (repaint,) = (part for part in self.agent.modules() if isinstance(part, Repaint))
+        (road,) = (part for part in self.agent.modules() if isinstance(part, RoadPrompt))
+        road.fitted.fill_(False)
         self.stage, self.repaint = stage, repaint
-        repaint.stand_ins[:] = _nearest_shown(_overlaid(materials)[: repaint.rows])
+        overlaid = _overlaid(shown.episodes[0], self.agent.config)
+        repaint.stand_ins[:] = _nearest_shown(overlaid[: repaint.rows])
         repaint.relative.fill_(stage.relative)
         self.places = torch.unique(repaint.stand_ins)
 
-        shown = materials.demonstrations
         on_road = shown.on_road.nonzero()[:, 0]
-        images = shown.images[on_road[torch.randperm(len(on_road))[:_IMAGES]]]
+        rows = on_road[torch.randperm(len(on_road))[: _IMAGES + _IMAGES // (_HELD_OUT - 1)]]
+        held_out, rows = rows[: len(rows) // _HELD_OUT], rows[len(rows) // _HELD_OUT :]
+        self.held_out, images = (
+            (shown.images[held_out], shown.actions[held_out]),
+            shown.images[rows],
+        )
         self.target = repaint.describe(to_floats(images))
         self.source = materials.source_images(_IMAGES)[:, : repaint.rows].flatten(1, 2)
         self.mean_source = to_floats(self.source).mean(0)
@@ -62,6 +78,22 @@ class Alignment(Learner):
             wanted = to_floats(self.source[torch.randint_like(places, len(self.source)), places])
             loss = loss + self.stage.palette_weight * sliced_wasserstein(repainted, wanted)
         return self.descend(loss, progress)
+
+    def assess(self) -> Fit:
+        """Colours can match in a mirrored view too, so this compares steering."""
+        images, actions = self.held_out
+        agreement = 0.0
+        if len(images) > 1:
+            stacked = torch.split(images.repeat(1, 1, 1, self.agent.config.stack), 64)
+            steering = torch.cat([self.agent.act(batch) for batch in stacked])[:, STEER]
+            both = torch.stack([steering.clamp(-STEERING_LOCK, STEERING_LOCK), actions[:, STEER]])
+            agreement = float(both.corrcoef()[0, 1].nan_to_num())
+        problem = (
+            "the episodes have no usable path, and recolouring alone does not make the policy "
+            f"steer as they do (fit {agreement:.2f}, needs {MIN_AGREEMENT}); record every frame "
+            "of a lap, or leave out --offline"
+        )
+        return Fit(agreement, None if agreement >= MIN_AGREEMENT else problem)
 
     def _sample(self, count: int) -> tuple[Tensor, Tensor]:
         places = self.places[torch.randint(len(self.places), (count,))]
@@ -83,13 +115,11 @@ def _nearest_shown(hidden: Tensor) -> Tensor:
     return shown[torch.cdist(places, places[shown]).argmin(1)]
 
 
-def _overlaid(materials: Materials) -> Tensor:
-    """Pixels that stay the same while the opening zoom changes all else, and their neighbours."""
-    environment, agent = materials.target(_PROBE_CARS), materials.agent
-    images = []
-    for _ in range(ZOOM_IN_FRAMES // agent.config.repeat + 1):
-        images.append(environment.observe())
-        environment.step(torch.zeros(_PROBE_CARS, 3))
-    low, high = torch.cat(images).aminmax(dim=0)
+def _overlaid(episode: DemoEpisode, config: PolicyConfig) -> Tensor:
+    """Return the pixels that never change, even in the opening zoom, and their neighbours."""
+    last = len(episode.actions) - 1
+    opening = torch.linspace(0, min(ZOOM_IN_FRAMES // episode.stride, last), 12)
+    rows = torch.cat([opening, torch.linspace(0, last, 24)]).long()
+    low, high = to_images(episode.frames(rows.numpy()).numpy(), config).aminmax(dim=0)
     still = (low == high).all(2)
     return max_pool2d(still[None].float(), 3, 1, 1)[0].bool()

@@ -11,7 +11,9 @@ from msgspec import Meta, Struct
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from p3o_teleop.errors import P3OError
 from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.painter import Painter
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -94,6 +96,23 @@ class Materials(NamedTuple):
     """Returns about that many images of the source policy driving in its own variant."""
     lusr_images: Callable[[int], list[Tensor]]
     """The same, in each of the variants env0 to env4, whatever the target is."""
+    open_loop: Callable[[Tensor], Tensor]
+    """From (T, 3) actions to the T + 1 rows of `Pose` that they drive, from rest, on open road."""
+    painter: Callable[[], Painter]
+    """Returns what paints a road map in the source's variant."""
+
+
+class NoDataError(P3OError):
+    """Raised by `Stage.start` if the demonstrations lack what it needs. The stage is skipped."""
+
+
+class Fit(NamedTuple):
+    """How well a stage fits demonstration frames that it did not train on."""
+
+    value: float
+    """1 is perfect, and 0 is no better than ignoring the frame."""
+    problem: str | None
+    """If the fit is too poor to drive on, its likely cause and what to do about it."""
 
 
 class Learner(ABC):
@@ -110,6 +129,14 @@ class Learner(ABC):
     @abstractmethod
     def update(self, progress: float) -> float:
         """Do a fraction of a second's learning and return the loss. `progress` runs from 0 to 1."""
+
+    def assess(self) -> Fit | None:
+        """Measure the fit when the stage ends, if it can be measured without the target."""
+        return None
+
+    def picture(self) -> Tensor | None:
+        """Return an RGB image of the stage's progress for the window, if it has one."""
+        return None
 
     def optimise(self, parameters: Iterable[nn.Parameter], rate: float) -> None:
         """Train these with Adam, at a rate that falls to zero as the stage ends."""
@@ -142,8 +169,15 @@ class Stage(Struct, frozen=True, kw_only=True):
     """Updates between scores on the selection tracks. There is always one at the end."""
     patience: Count | None = None
     """End after this many scores with no gain, or half of all so far if that is more."""
+    patience_from: float = float("-inf")
+    """`patience` applies only once the best score is this high."""
     needed_below: float = float("inf")
-    """Skip the stage if the best score is already this high."""
+    """Skip the stage if the best score is already this high or, offline, if a fit was good."""
+
+    @property
+    def resumable(self) -> bool:
+        """Whether a checkpoint holds all of its learner's state. If not, it starts again."""
+        return True
 
     @property
     def decisions_per_update(self) -> int:

@@ -19,8 +19,9 @@ from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import BUILT_IN, Variant
 from p3o_teleop.variants.effects import CAR, EVEN_KERB, ROAD, Palette
 from p3o_trainer.algos.stage import Demonstrations, Materials, StepResult
-from p3o_trainer.nets.agent import Agent
-from p3o_trainer.nets.images import stack_onto, to_images
+from p3o_trainer.envs.source import open_loop, painter_for
+from p3o_trainer.nets.agent import Agent, Observation
+from p3o_trainer.nets.images import to_images
 from p3o_trainer.policy_files import Saved
 
 OFF_ROAD_COST = 0.25
@@ -61,7 +62,7 @@ class VecEnv:
         monitor: Monitor | None = None,
         render_noise: np.random.Generator | None = None,
     ) -> None:
-        self.config, self.device = agent.config, agent.device
+        self._agent, self.config, self.device = agent, agent.config, agent.device
         threads = usable_cores() if agent.device.type != "cpu" else 1
         sim = target.make_simulator(num_envs, threads=threads, show_score=self.config.sees_score)
         if sim is None:
@@ -69,16 +70,15 @@ class VecEnv:
         self.simulator, self.state = sim, sim.cars
         self._seeds, self._monitor, self._noise = seeds, monitor or Monitor(), render_noise
         self._track_seeds = [0] * num_envs
-        self._stack: Tensor | None = None
-        self._observation: Tensor | None = None
+        self._seen: Observation | None = None
+        self._is_stale, self._actions = True, torch.zeros(num_envs, 3)
         for car in range(num_envs):
             self._reset(car)
 
     def observe(self) -> Tensor:
-        if self._observation is None:
-            self._stack = self._draw()
-            self._observation = self._stack.to(self.device)
-        return self._observation
+        if self._seen is None or self._is_stale:
+            self._seen, self._is_stale = self._observe(slice(None)), False
+        return self._seen.images
 
     def observe_in(self, variant: Variant) -> Tensor:
         """Draw the current frames in another variant."""
@@ -86,7 +86,7 @@ class VecEnv:
 
     def advance(self, actions: Tensor, frames: int) -> NDArray[np.float64]:
         """Hold the actions and return CarRacing's own rewards. No episode is restarted."""
-        self._observation, before = None, self.state["frame"].sum()
+        self._is_stale, self._actions, before = True, actions, self.state["frame"].sum()
         rewards = self.simulator.step(actions.cpu().numpy(), frames)[0]
         self._monitor.frames += int(self.state["frame"].sum() - before)
         return rewards
@@ -109,7 +109,9 @@ class VecEnv:
         done = state["terminated"] | out_of_time | self.stalled(STALL_FRAMES)
         truncated = done & (out_of_time | (share_visited > 0.95))
         rewards -= MISTAKE_COST * (done & ~truncated)
-        final = self._draw()[torch.tensor(truncated)].to(self.device) if truncated.any() else None
+        final = (
+            self._observe(np.flatnonzero(truncated).tolist()).images if truncated.any() else None
+        )
         for car in np.flatnonzero(done).tolist():
             self._monitor.episodes.append((state["score"][car], self._track_seeds[car]))
             self._reset(car)
@@ -117,11 +119,11 @@ class VecEnv:
         scaled = (REWARD_SCALE * rewards).astype(np.float32)
         return StepResult(tensor(scaled), tensor(done), tensor(truncated), final)
 
-    def _draw(self) -> Tensor:
+    def _observe(self, cars: slice | list[int]) -> Observation:
         palettes = self._noisy_palettes(self._noise) if self._noise else None
-        images = to_images(self.simulator.observe(palettes), self.config)
-        first = torch.from_numpy(self.state["frame"] == 0)
-        return stack_onto(self._stack, images, first, self.config.stack)
+        frames, first = self.simulator.observe(palettes), torch.from_numpy(self.state["frame"] == 0)
+        last = self._seen and Observation(self._seen.images[cars], self._seen.state[cars])
+        return self._agent.observe(frames[cars], self._actions[cars], first[cars], last)
 
     def _reset(self, car: int) -> None:
         self._track_seeds[car] = seed = next(self._seeds)
@@ -165,7 +167,7 @@ def score_batch(
 def make_materials(
     agent: Agent,
     demonstrations: Demonstrations,
-    target: Target,
+    target: Target | None,
     source: Saved,
     monitor: Monitor,
     seed: Sequence[int],
@@ -175,16 +177,20 @@ def make_materials(
     torch.manual_seed(int(rng.integers(2**63)))
     tracks = (int(rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop)) for _ in count())
 
+    home = load_target(source.header.variant)
+
     def target_env(num_envs: int, render_noise: bool = False) -> VecEnv:
+        if target is None:
+            raise BadInputError("a stage of this method drives in the target; leave out --offline")
         monitor.episodes.clear()
         return VecEnv(target, agent, num_envs, tracks, monitor, rng if render_noise else None)
 
     def source_env(num_envs: int, render_noise: bool = False) -> VecEnv:
-        home = load_target(source.header.variant)
         return VecEnv(home, agent, num_envs, tracks, None, rng if render_noise else None)
 
     def source_images(wanted: int, drawn_in: Variant | None = None) -> Tensor:
-        driver, env = source.agent.to(agent.device), source_env(_SAMPLING_ENVS)
+        driver = source.agent.to(agent.device)
+        env = VecEnv(home, driver, _SAMPLING_ENVS, tracks)
         images: list[Tensor] = []
         while sum(map(len, images)) < wanted:
             zoomed_in = torch.from_numpy(env.state["frame"] >= ZOOM_IN_FRAMES)
@@ -196,4 +202,14 @@ def make_materials(
     def lusr_images(wanted: int) -> list[Tensor]:
         return [source_images(wanted, variant) for variant in _LUSR_VARIANTS]
 
-    return Materials(agent, demonstrations, target_env, source_env, source_images, lusr_images)
+    painter = partial(painter_for, source.header.variant, agent.config)
+    return Materials(
+        agent,
+        demonstrations,
+        target_env,
+        source_env,
+        source_images,
+        lusr_images,
+        open_loop,
+        painter,
+    )

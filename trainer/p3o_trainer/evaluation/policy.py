@@ -7,8 +7,7 @@ from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import FRAME_SHAPE, Actions, Pixels
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_trainer.methods import Method
-from p3o_trainer.nets.agent import Agent, Percepts
-from p3o_trainer.nets.images import stack_onto, to_images
+from p3o_trainer.nets.agent import Agent, Observation, Percepts
 from p3o_trainer.policy_files import PolicyLike, Saved, decode_policy, read_policy
 
 
@@ -21,7 +20,8 @@ class LoadedPolicy:
         self.agent, self.variant = saved.agent, saved.header.variant
         self._frames = 0
         self._action = np.zeros(3, np.float32)
-        self._images: torch.Tensor | None = None
+        self._applied: list[Actions] = []
+        self._seen: Observation | None = None
         self._last: tuple[Percepts, torch.Tensor] | None = None
 
     def reset(self) -> None:
@@ -40,7 +40,12 @@ class LoadedPolicy:
     def hold(self) -> Actions:
         """Repeat the last decision for one frame."""
         self._frames += 1
+        self._applied.append(self._action)
         return self._action.copy()
+
+    def override(self, action: Actions) -> None:
+        """Say that this action was applied in place of the last one returned, as in a takeover."""
+        self._applied[-1:] = [np.asarray(action, np.float32)]
 
     @property
     def prompted(self) -> Pixels | None:
@@ -58,12 +63,13 @@ class LoadedPolicy:
             raise BadInputError(
                 f"a frame is {frame.dtype} of shape {frame.shape}; give uint8 of {FRAME_SHAPE}"
             )
-        config, first = self.agent.config, torch.tensor([self._frames == 0])
-        self._images = stack_onto(self._images, to_images(frame[None], config), first, config.stack)
-        percepts = self.agent.perceive(self._images)
+        applied = torch.from_numpy(np.mean(self._applied or [self._action], 0, keepdims=True))
+        first, self._applied = torch.tensor([self._frames == 0]), []
+        self._seen = seen = self.agent.observe(frame[None], applied, first, self._seen)
+        percepts = self.agent.perceive(seen.images)
         outputs, _ = self.agent.forward(percepts)
         overrides_act = type(self.agent).act is not Agent.act
-        actions = self.agent.act(self._images) if overrides_act else self.agent.likeliest(outputs)
+        actions = self.agent.act(seen.images) if overrides_act else self.agent.likeliest(outputs)
         self._action, self._last = actions[0].numpy(), (percepts, outputs)
 
 

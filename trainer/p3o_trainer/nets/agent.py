@@ -1,15 +1,26 @@
 """An agent is a policy network, together with any prompt in front of it."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
+from p3o_teleop.spec import Pixels
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.action_sets import ActionSet
-from p3o_trainer.nets.images import to_floats
+from p3o_trainer.nets.images import stack_onto, to_floats, to_images
 from p3o_trainer.nets.policy import ActorCritic
 
 Percepts = tuple[Tensor, ...]
 """What `Agent.perceive` made of a batch of images."""
+
+
+class Observation(NamedTuple):
+    """What an agent has seen of each car's episode so far."""
+
+    images: Tensor
+    state: Tensor
+    """The recurrent state of `Agent.preprocess`."""
 
 
 class Agent(nn.Module):
@@ -17,6 +28,9 @@ class Agent(nn.Module):
 
     kind = "plain"
     """Names a built-in class in a policy file. A subclass of your own need not set it."""
+    state_size = 0
+    added_in_format_2: tuple[str, ...] = ()
+    """Prefixes of the weights that files of format 1 lack. They have no effect while zero."""
 
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__()
@@ -34,12 +48,45 @@ class Agent(nn.Module):
     def is_finite(self) -> bool:
         return bool(torch.stack([weight.sum() for weight in self.parameters()]).isfinite().all())
 
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        """Load a policy file's or a checkpoint's weights, of any format."""
+        added = {
+            name: torch.zeros_like(weight)
+            for name, weight in self.state_dict().items()
+            if name.startswith(self.added_in_format_2)
+        }
+        self.load_state_dict(weights if added.keys() & weights.keys() else weights | added)
+
     @classmethod
     def around(cls, source: "Agent") -> "Agent":
         """A new agent of this kind, which starts with the source's policy."""
         agent = cls(source.config)
         agent.policy.load_state_dict(source.policy.state_dict())
         return agent
+
+    @torch.no_grad()
+    def observe(
+        self, frames: Pixels, actions: Tensor, first: Tensor, last: Observation | None
+    ) -> Observation:
+        """Take in the frames of one decision. `actions` are the mean of those applied since `last`.
+
+        `first` marks the cars whose episodes have just begun.
+        """
+        first = first.to(self.device)
+        continuing = ~first[:, None]
+        state = (
+            last.state if last else torch.zeros(len(frames), self.state_size, device=self.device)
+        )
+        images, state = self.preprocess(
+            frames, actions.to(self.device) * continuing, state * continuing
+        )
+        return Observation(
+            stack_onto(last.images if last else None, images, first, self.config.stack), state
+        )
+
+    def preprocess(self, frames: Pixels, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the images for `perceive`, and the next state, which starts as zeros."""
+        return to_images(frames, self.config).to(self.device), state
 
     def perceive(self, images: Tensor) -> Percepts:
         """Compute the frozen part. PPO calls this once per rollout step, not in every epoch."""

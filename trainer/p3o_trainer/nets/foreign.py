@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from p3o_teleop.spec import SIZE
+from p3o_teleop.spec import SIZE, Pixels
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.action_sets import ActionSet
 from p3o_trainer.nets.agent import Agent, Percepts
 from p3o_trainer.nets.images import to_floats, to_levels
 from p3o_trainer.nets.policy import FEATURES, Encoder
 from p3o_trainer.nets.prompts import Repaint
+from p3o_trainer.nets.road import RoadPrompt
 
 
 class ForeignPolicy(ActionSet, ABC):
@@ -51,12 +52,17 @@ class Critic(nn.Module):
 
 class ForeignAgent(Agent):
     kind = "foreign"
+    state_size = RoadPrompt.state_size
+    added_in_format_2 = ("road.", "prompt.correction.")
 
     def __init__(self, foreign: ForeignPolicy) -> None:
         nn.Module.__init__(self)
         self.config = PolicyConfig(96, foreign.repeat, foreign.stack, sees_score=True)
         self.foreign = foreign.eval()
         self.prompt = nn.ModuleDict({"repaint": Repaint(SIZE), "critic": Critic()})
+        self.prompt["correction"] = correction = nn.Conv2d(3, 3, 3, padding=1, bias=False)
+        nn.init.zeros_(correction.weight)
+        self.road = RoadPrompt(SIZE, foreign.repeat)
 
     @classmethod
     def around(cls, source: Agent) -> Agent:
@@ -66,6 +72,10 @@ class ForeignAgent(Agent):
     @property
     def action_set(self) -> ActionSet:
         return self.foreign
+
+    def preprocess(self, frames: Pixels, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        images, state = super().preprocess(frames, actions, state)
+        return self.road.forward(images, actions, state) if self.road.fitted else (images, state)
 
     def forward(self, percepts: Percepts) -> tuple[Tensor, Tensor]:
         repainted = self._repainted(percepts)
@@ -78,4 +88,7 @@ class ForeignAgent(Agent):
     def _repainted(self, percepts: Percepts) -> Tensor:
         frames = to_floats(torch.unflatten(percepts[0], 3, (-1, 3)).movedim(3, 1).contiguous())
         repainted: Tensor = self.prompt["repaint"](frames.flatten(0, 1))
+        if self.road.fitted:  # Step 2 needs something to train in place of the colour prompt.
+            change = self.prompt["correction"](repainted.permute(0, 3, 1, 2))
+            repainted = repainted + change.permute(0, 2, 3, 1)
         return repainted.view_as(frames)

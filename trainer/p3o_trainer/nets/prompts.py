@@ -1,4 +1,4 @@
-"""The two prompts that go before a frozen policy."""
+"""The paper's prompt, the colour prompt, and the agents that put prompts before a policy."""
 
 from itertools import pairwise
 
@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
+from p3o_teleop.spec import Pixels
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, Percepts
 from p3o_trainer.nets.images import gauge_count, gauges_of, scene_rows, to_floats, to_levels
 from p3o_trainer.nets.policy import FEATURES, Encoder, convolve, initialise
+from p3o_trainer.nets.road import RoadPrompt
 
 
 class PromptTransformer(nn.Module):
@@ -106,16 +108,20 @@ def _contrasts(colours: Tensor, rows: int) -> Tensor:
 class RepaintedAgent(Agent):
     """The whole source sees a repainted image, and a correction is added to its features.
 
-    The correction starts at zero. It sees both images, and mends what colour cannot explain.
+    Either the road prompt or the colour prompt paints the image, whichever was fitted last. The
+    correction starts at zero and sees both the painted image and the target's. Step 2 trains it.
     """
 
     kind = "repaint"
+    state_size = RoadPrompt.state_size
+    added_in_format_2 = ("road.",)
 
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__(config)
         self.repaint = Repaint(config.size)
         self.correction = Encoder(config.size, channels=6)
         nn.init.zeros_(self.correction.output.weight)
+        self.road = RoadPrompt(config.size, config.repeat)
 
     @classmethod
     def around(cls, source: Agent) -> Agent:
@@ -126,7 +132,17 @@ class RepaintedAgent(Agent):
                 weight.zero_()[tuple(map(slice, theirs[name].shape))] = theirs[name]
         return agent
 
+    def preprocess(self, frames: Pixels, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """With the road prompt, an image has six channels: the painted ones, then the target's."""
+        images, state = super().preprocess(frames, actions, state)
+        if self.road.fitted:
+            painted, state = self.road(torch.tensor(frames, device=self.device), actions, state)
+            images = torch.cat([painted, images], 3)
+        return images, state
+
     def perceive(self, images: Tensor) -> Percepts:
+        if images.shape[3] == 6:
+            return images, self.policy.encoder(to_floats(images[..., :3].contiguous()))
         repainted = self.repaint(to_floats(images))
         return torch.cat([to_levels(repainted), images], 3), self.policy.encoder(repainted)
 

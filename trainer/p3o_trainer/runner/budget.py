@@ -40,6 +40,12 @@ class TrainState(Struct):
     scores: int = 0
     last_gain: int = 0
     """The value of `scores` when this stage last improved."""
+    fit: float | None = None
+    """In an offline run, how well the kept policy fits held-out frames, if it fits them well."""
+    problem: str | None = None
+    """In an offline run, the likely cause of the latest poor fit."""
+    format: int = 1
+    """The format of the run that wrote these counters."""
 
     def enter(self, stage: int) -> None:
         self.stage, self.spent_before_stage = stage, replace(self.spent)
@@ -54,6 +60,8 @@ class Budget:
         self._method, self._repeat = method, repeat
         # Scoring then takes about a fifth of a small budget, and is more precise with a large one.
         self.tracks = max(round(min(math.sqrt(self.frames) / 50, method.selection_tracks)), 1)
+        self.scores = not config.offline or method.scores_in_source
+        """Whether policies are scored. An offline run never steps the target."""
         self.scoring_seconds = self.update_seconds = 0.0
         """How long each has recently taken."""
 
@@ -65,7 +73,7 @@ class Budget:
                 "raise --frames"
             )
 
-    def progress(self, stage: Stage, state: TrainState) -> float:
+    def progress(self, stage: Stage, state: TrainState, best_score: float | None = None) -> float:
         """Return the share of a stage that is over, by its nearest limit. At 1 the stage ends.
 
         Patience is one of the limits, so the learning rate falls while scores stop improving.
@@ -76,22 +84,25 @@ class Budget:
         last_second = state.seconds_renewed_at + self.seconds - self._reserved_seconds
         if spent.frames > last_frame or spent.seconds > last_second:
             return 1.0
+        patience = stage.patience or math.inf
+        if best_score is not None and best_score < stage.patience_from:
+            patience = math.inf
         return max(
             state.updates / max(stage.updates, 1),
-            (state.scores - state.last_gain) / max(stage.patience or math.inf, state.scores / 2),
+            (state.scores - state.last_gain) / max(patience, state.scores / 2),
             (spent.frames - before.frames) / (last_frame + next_update + 1 - before.frames),
             (spent.seconds - before.seconds) / (last_second + 1e-9 - before.seconds),
         )
 
     def is_score_due(self, stage: Stage, updates: int) -> bool:
-        if stage.score_every is None:
+        if stage.score_every is None or not self.scores:
             return False
         every = stage.score_every * self.tracks // self._method.selection_tracks
         return updates % max(every, 1) == 0
 
     @property
     def _reserved_frames(self) -> int:
-        return self.tracks * EPISODE_FRAMES + _PROBE_FRAMES
+        return (self.tracks * EPISODE_FRAMES + _PROBE_FRAMES) * self.scores
 
     @property
     def _reserved_seconds(self) -> float:

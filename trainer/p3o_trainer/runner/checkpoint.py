@@ -30,7 +30,7 @@ from p3o_trainer.policy_files import (
 )
 from p3o_trainer.runner.budget import TrainState
 from p3o_trainer.runner.devices import choose_device
-from p3o_trainer.runs import Run, RunRecord
+from p3o_trainer.runs import RUN_FORMAT, Run, RunRecord
 
 CHECKPOINT_SECONDS = 5.0
 
@@ -64,7 +64,7 @@ def create_run(
         write_atomically(run.source, data)
         for file in (run.best, run.latest):
             write_atomically(file, encode_policy(agent, variant))
-        Checkpoint(run.checkpoint, agent).save(TrainState())
+        Checkpoint(run.checkpoint, agent).save(TrainState(format=RUN_FORMAT))
         run.write(record)
     return Run(path, record)
 
@@ -101,7 +101,7 @@ class Checkpoint:
         """Restore the agent. Call `restore` once the stage's learner exists."""
         try:
             self._loaded, header = unpack(self._path.read_bytes())
-            self._agent.load_state_dict(_part("agent", self._loaded))
+            self._agent.load_weights(_part("agent", self._loaded))
             return msgspec.json.decode(header, type=TrainState)
         except (SafetensorError, msgspec.DecodeError, KeyError, RuntimeError):
             message = f"{self._path} is damaged; start a new run with another --out"
@@ -110,7 +110,7 @@ class Checkpoint:
     def restore(self, learner: Learner) -> None:
         """Put a stage that has just been started back where it was."""
         tensors, self._loaded = self._loaded, {}
-        self._agent.load_state_dict(_part("agent", tensors))
+        self._agent.load_weights(_part("agent", tensors))
         learner.extras.load_state_dict(_part("extras", tensors))
         for number, optimiser in enumerate(learner.optimisers):
             state: dict[int, Tensors] = defaultdict(dict)

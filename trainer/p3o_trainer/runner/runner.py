@@ -1,5 +1,6 @@
 """Takes a run through its method's stages, a slice of work at a time."""
 
+import io
 import math
 import time
 from collections import defaultdict
@@ -9,6 +10,7 @@ from statistics import fmean
 from typing import Self
 
 from filelock import FileLock, Timeout
+from PIL import Image
 
 from p3o_datasets import DamagedError, Episode
 from p3o_teleop.envs.target import load_target
@@ -18,20 +20,20 @@ from p3o_teleop.utils.console import say
 from p3o_teleop.utils.files import write_atomically
 from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants import Variant
-from p3o_trainer.algos.stage import Learner, Stage
+from p3o_trainer.algos.stage import Learner, NoDataError, Stage
 from p3o_trainer.config import RunConfig
 from p3o_trainer.data import DemonstrationLoader, Selection, select
 from p3o_trainer.envs.vector import Monitor, make_materials
 from p3o_trainer.evaluation.policy import LoadedPolicy
 from p3o_trainer.evaluation.statistics import Scores
-from p3o_trainer.methods import as_recorded, method_of
+from p3o_trainer.methods import as_recorded, method_of, stage_of_format_1
 from p3o_trainer.policy_files import PolicyLike, Saved, encode_policy, load_agent
 from p3o_trainer.runner.budget import Budget
 from p3o_trainer.runner.checkpoint import Checkpoint, create_run, untrained_agent
 from p3o_trainer.runner.devices import choose_device
 from p3o_trainer.runner.logger import log_metric
 from p3o_trainer.runner.selection import Selector
-from p3o_trainer.runs import Run
+from p3o_trainer.runs import RUN_FORMAT, Run
 
 SLICE_SECONDS = 0.6
 
@@ -62,6 +64,11 @@ class Runner:
         self.agent = best.agent.to(chosen_device)
         self._checkpoint = Checkpoint(run.checkpoint, self.agent)
         self.state = self._checkpoint.load()
+        if self.state.format == 1:
+            stage = stage_of_format_1(self.method, self.state.stage)
+            if stage == 0 and self.method.stages and not self.method.stages[0].resumable:
+                self.state.enter(0)
+            self.state.stage, self.state.format = stage, RUN_FORMAT
         for logged in run.metrics(-1):  # What was spent after the checkpoint stays spent.
             spent = self.state.spent
             spent.seconds = max(spent.seconds, logged.seconds)
@@ -69,7 +76,9 @@ class Runner:
         self.budget = Budget(run.config, self.method, self.agent.config.repeat)
         self._monitor = Monitor()
         self._selector = Selector(run, self.method, best, self._source, self._monitor)
-        self._loader = DemonstrationLoader(self.agent.config, chosen_device)
+        self._loader = DemonstrationLoader(
+            self.agent.config, chosen_device, rewards=not run.config.offline
+        )
         self._chosen: list[Selection] = []
         self._demonstrations = self._loader.load(self._chosen)
         self._learner: Learner | None = None
@@ -116,7 +125,9 @@ class Runner:
         """The share of the current stage that is over."""
         if self.done or self.state.stage < 0:
             return float(self.done)
-        return self.budget.progress(self.method.stages[self.state.stage], self.state)
+        return self.budget.progress(
+            self.method.stages[self.state.stage], self.state, self.best_score
+        )
 
     def load_best(self) -> LoadedPolicy:
         """Load a separate copy of the best policy, on the CPU."""
@@ -141,11 +152,15 @@ class Runner:
             return
         self._clock = time.perf_counter()
         if self.state.stage < 0:
-            self._log(self._score())
+            self._log(self._score() if self.budget.scores else None)
             self._enter(0)
         else:
             try:
                 self._train(self.method.stages[self.state.stage])
+            except NoDataError as lack:
+                say(f"{self.stage} skips a part: {lack}")
+                self.state.fit = None
+                self._enter(self.state.stage + 1)
             except DamagedError:
                 if not (damaged := self._loader.damaged):
                     raise
@@ -197,11 +212,13 @@ class Runner:
         state, seed = self.state, self.run.config.seed
         self._selector.discard_best(untrained_agent(self.method, self._source.agent, seed))
         state.seconds_renewed_at, state.frames_renewed_at = state.spent.seconds, state.spent.frames
+        state.fit = state.problem = None
         self._enter(-1)
 
     def _train(self, stage: Stage) -> None:
         state, started, losses = self.state, time.perf_counter(), []
-        if not state.updates and (self.best_score or 0) >= stage.needed_below:
+        is_met = (self.best_score or 0) >= stage.needed_below
+        if not state.updates and (is_met or (state.fit and math.isfinite(stage.needed_below))):
             self._enter(state.stage + 1)
             return
         is_due, stats = False, defaultdict[str, list[float]](list)
@@ -225,13 +242,21 @@ class Runner:
             rate = len(losses) * stage.decisions_per_update / (time.perf_counter() - started)
             latest = encode_policy(self.agent, self.run.variant)
             write_atomically(self.run.latest, latest, durable=False)
-            scores = self._score() if is_due or is_over else None
+            self._save_picture()
+            if fit := self._learner.assess() if is_over and self._learner else None:
+                stats["fit"] = [fit.value]
+            scores = self._score() if self.budget.scores and (is_due or is_over) else None
+            if is_over and not self.budget.scores:
+                self._selector.keep_unscored(fit, state)
             self._log(scores, fmean(losses) if losses else None, rate, stats)
         if is_over or (is_due and self.progress >= 1):
             self._enter(state.stage + 1)
 
     def _start(self, stage: Stage) -> Learner:
-        state, target = self.state, load_target(self.run.variant)
+        state = self.state
+        target = None if self.run.config.offline else load_target(self.run.variant)
+        if not stage.resumable:
+            state.updates = 0
         seed = self.run.config.seed, state.snapshots, state.stage, state.updates
         self.agent.requires_grad_(False)
         learner = stage.start(
@@ -243,6 +268,11 @@ class Runner:
             self._checkpoint.restore(learner)
         self._learner = learner
         return learner
+
+    def _save_picture(self) -> None:
+        if self._learner and (picture := self._learner.picture()) is not None:
+            Image.fromarray(picture.numpy()).save(file := io.BytesIO(), "PNG")
+            write_atomically(self.run.fit_picture, file.getvalue(), durable=False)
 
     def _enter(self, stage: int) -> None:
         """Each stage starts from the best policy so far."""
@@ -288,6 +318,8 @@ class Runner:
 
     def _require_success(self) -> None:
         score, needed = self.best_score, self.method.fails_below
+        if self.finished and self.state.problem:
+            raise TooLowError(f"training failed: {self.state.problem}")
         if self.finished and self.method.stages and score is not None and score < needed:
             limited = self.run.config.seconds or self.run.config.frames
             raise TooLowError(

@@ -5,6 +5,7 @@ import math
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.spec import SELECTION_SEEDS
 from p3o_teleop.utils.files import write_atomically
+from p3o_trainer.algos.stage import Fit
 from p3o_trainer.envs.vector import Monitor, score_batch
 from p3o_trainer.evaluation.statistics import Scores, summarise
 from p3o_trainer.methods import Method
@@ -44,6 +45,16 @@ class Selector:
             write_atomically(self._run.best, policy)
         return scores
 
+    def keep_unscored(self, fit: Fit | None, state: TrainState) -> None:
+        """Offline, keep the agent unless its fit is poor and something was kept before it."""
+        is_poor = fit is not None and fit.problem is not None
+        if not is_poor or (state.fit is None and state.problem is None):
+            write_atomically(self._run.best, encode_policy(self._agent, self._run.variant))
+        if fit is not None and is_poor:
+            state.problem = state.problem or fit.problem
+        elif fit is not None:
+            state.fit, state.problem = fit.value, None
+
     def discard_best(self, untrained: Agent) -> None:
         """Go back to the untrained policy. A trained one is set aside, not deleted."""
         old, new = self._run.best.read_bytes(), encode_policy(untrained, self._run.variant)
@@ -55,5 +66,5 @@ class Selector:
 
     def restore_best(self) -> None:
         best = self._run.best.read_bytes()
-        self._agent.load_state_dict(unpack(best)[0])
+        self._agent.load_weights(unpack(best)[0])
         write_atomically(self._run.latest, best, durable=False)

@@ -1,0 +1,261 @@
+"""Step 1 of the default method: fits the road prompt so that it shows road where the lap drove."""
+
+import math
+from copy import deepcopy
+from itertools import product
+from statistics import fmean
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
+
+from p3o_teleop.spec import SIZE
+from p3o_trainer.algos.camera import refine_geometry, search_camera
+from p3o_trainer.algos.path import HALF_WIDTH, Drive, recover_drives
+from p3o_trainer.algos.stage import Count, Fit, Learner, Materials, NoDataError, Positive, Stage
+from p3o_trainer.nets.painter import GAUGES
+from p3o_trainer.nets.prompts import Repaint
+from p3o_trainer.nets.road import (
+    OVERHEAD,
+    PALETTES,
+    RoadPrompt,
+    Segmenter,
+    pixel_centres,
+    project,
+    sample,
+)
+
+MIN_FIT = 0.5
+"""The share of the held-out labels' variance that a fit must explain."""
+
+_MIN_FRAMES = 100
+"""With fewer frames, which is about 5 s of driving, a path has too few bends to show a camera."""
+_STEPS_PER_UPDATE = 6
+_REFINE_AT = (0.12, 0.28, 0.46)
+"""The progress at which the geometry is refined. Until the first, the segmenter has no context."""
+_HELD_OUT_RUN, _HELD_OUT_EVERY = 12, 7
+_MIN_TOLERANCE = 16.0
+_PIXELS = pixel_centres(SIZE, SIZE)
+_POINTS = OVERHEAD.flatten(0, 1)
+_PATH_COLOUR = torch.tensor([255.0, 0.0, 200.0])
+
+
+class FitRoad(Stage, frozen=True, kw_only=True):
+    """Fits a camera and a segmenter to frames and actions. It always runs on the CPU."""
+
+    rate: Positive = 0.05
+    frames: Count = 320
+    """Frames taken from the longest episode. The other episodes share as many again."""
+    minibatch_size: Count = 12
+    augmentation: float = 0.7
+    """The share of minibatches that are turned, mirrored or zoomed."""
+
+    @property
+    def resumable(self) -> bool:
+        return False
+
+    def start(self, materials: Materials) -> Learner:
+        return RoadFitter(self, materials)
+
+
+class RoadFitter(Learner):
+    """Alternates between training the segmenter and correcting its labels and the camera.
+
+    The first labels take the driver to be in the middle of the road. Once the segmenter shows
+    where the road is, the labels follow its centre line instead.
+    """
+
+    def __init__(self, stage: FitRoad, materials: Materials) -> None:
+        super().__init__()
+        self.stage = stage
+        self.drives = recover_drives(
+            materials.demonstrations.episodes, materials.open_loop, stage.frames
+        )
+        if not self.drives or len(self.drives[0].frames) < min(_MIN_FRAMES, stage.frames):
+            raise NoDataError("no episode has every frame of 5 s or more of driving")
+        self.frames = torch.cat([drive.frames for drive in self.drives])
+        runs = [torch.arange(len(drive.frames)) // _HELD_OUT_RUN for drive in self.drives]
+        self.held_out = torch.cat(runs) % _HELD_OUT_EVERY == _HELD_OUT_EVERY // 2
+        # A short correction may be the only sight of something, so it is sampled more often.
+        shares = torch.cat([torch.full((len(run),), len(run) ** -0.5) for run in runs])
+        self.sampling = shares * ~self.held_out
+
+        parts = list(materials.agent.modules())
+        (self.agent_prompt,) = (part for part in parts if isinstance(part, RoadPrompt))
+        (colour_prompt,) = (part for part in parts if isinstance(part, Repaint))
+        colour_prompt.fitted.fill_(False)
+        self.prompt = prompt = deepcopy(self.agent_prompt).cpu()
+        prompt.fitted.fill_(True)
+        prompt.use_painter(materials.painter())
+        prompt.segmenter = self.segmenter = Segmenter()
+        colours = self.frames[::16].float().flatten(0, 2)
+        self.segmenter.mean[:] = colours.mean(0)
+        self.segmenter.scale.fill_(1 / (colours - colours.mean(0)).std().clamp(min=4))
+        self.muon = Muon(self.segmenter)
+
+        self.refinements, self.error, self.steps = 0, math.inf, 0
+        self.transforms = [torch.eye(3)]
+        self._use(search_camera(self.drives[0]), [drive.path for drive in self.drives], edge=1.0)
+
+    def update(self, progress: float) -> float:
+        if progress >= (*_REFINE_AT, math.inf)[self.refinements]:
+            self._refine()
+        steps = round(_STEPS_PER_UPDATE * len(self.frames) / len(self.drives[0].frames))
+        loss = fmean(self._step(progress) for _ in range(steps))
+        self.agent_prompt.load_state_dict(self.prompt.state_dict())
+        return loss
+
+    @torch.no_grad()
+    def assess(self) -> Fit:
+        labels = self.labels[self.held_out]
+        road = self.prompt.road_at(self._logits(self.frames[self.held_out]), OVERHEAD)
+        weights = self._weights(self.prompt.camera)
+        unexplained = ((road - labels).square() * weights).sum()
+        fit = 1 - float(unexplained / (((labels - self.labels.mean(0)).square() * weights).sum()))
+        problem = (
+            f"the frames show no road along the path that the actions drive (fit {fit:.2f}, "
+            f"needs {MIN_FIT}); check that each action belongs to its frame, that the episode "
+            "starts at rest and stays mostly on the road, and that the road is visible"
+        )
+        return Fit(fit, None if fit >= MIN_FIT else problem)
+
+    @torch.no_grad()
+    def picture(self) -> Tensor:
+        """Return a frame with the path that the actions drove, beside the prompted frame."""
+        drive, prompt = self.drives[0], self.prompt
+        ahead = drive.from_car(drive.path[drive.around_car(torch.arange(26))])
+        row = int((ahead[:, -1, 0].abs() - 14).abs().argmin())  # A bend shows the most.
+        line = interpolate(ahead[row].T[None], scale_factor=6, mode="linear")[0].T
+        pixels = project(prompt.camera, line)
+        nearness = 1.5 - torch.cdist(_PIXELS.flatten(0, 1), pixels).amin(1) * SIZE / 2
+        cover = nearness.clamp(0, 1).view(SIZE, SIZE, 1)
+        marked = torch.lerp(drive.frames[row].float(), _PATH_COLOUR, cover).byte()
+
+        road = prompt.road_at(self._logits(drive.frames[row][None]), prompt.source_pixels)
+        painted = prompt.painter(road, drive.poses[row, None][:, GAUGES])[0]
+        zoom = SIZE // len(painted)
+        return torch.cat([marked, painted.repeat_interleave(zoom, 0).repeat_interleave(zoom, 1)], 1)
+
+    def _step(self, progress: float) -> float:
+        rows = torch.multinomial(self.sampling, self.stage.minibatch_size, replacement=True)
+        frames, camera = self.frames[rows].float(), self.prompt.camera
+        weights = self._weights(camera)
+        if len(self.transforms) > 1 and torch.rand(()) < self.stage.augmentation:
+            transform = self.transforms[int(torch.randint(len(self.transforms), ()))]
+            frames, camera = _transformed(frames, transform), transform.inverse() @ camera
+            weights = weights * self._weights(camera, outside=0.0)
+        tint = 0.05 / self.segmenter.scale * torch.randn(len(rows), 1, 1, 3).repeat(1, 1, SIZE, 1)
+        logits = self.segmenter(frames.add_(tint), context=self.refinements > 0)
+        logits = sample(logits, project(camera, OVERHEAD))
+        loss = binary_cross_entropy_with_logits(logits, self.labels[rows], weights)
+        self.steps += 1
+        self.muon.step(loss, self.stage.rate * min(2.5 * (1 - progress), self.steps / 4, 1))
+        return loss.item()
+
+    @torch.no_grad()
+    def _refine(self) -> None:
+        if not self.refinements:
+            self.transforms = self._harmless_transforms()
+        roads = [self._logits(drive.frames[::2]).sigmoid() for drive in self.drives]
+        main, *others = (_every_other(drive) for drive in self.drives)
+        camera, line, error = refine_geometry(main, roads[0], self.prompt.camera, fit_camera=True)
+        # A segmenter with context can invent road, and frames then agree less.
+        if error < 0.9 * self.error and camera.isfinite().all():
+            lines = [line] + [
+                refine_geometry(drive, road, camera, fit_camera=False).centre_line
+                for drive, road in zip(others, roads[1:], strict=True)
+            ]
+            self.error = error
+            self._use(camera, lines, edge=0.5)
+        self.refinements += 1
+
+    def _use(self, camera: Tensor, lines: list[Tensor], edge: float) -> None:
+        """Take a camera, and label the road along these lines with an edge this soft."""
+        self.prompt.camera[:] = camera
+        pairs = zip(self.drives, lines, strict=True)
+        distances = torch.cat([drive.distances(line, _POINTS) for drive, line in pairs])
+        self.labels = ((HALF_WIDTH - distances) / edge).sigmoid().view(-1, *OVERHEAD.shape[:2])
+
+        palettes = self.prompt.palette_of(self.frames)
+        seen = palettes[~self.held_out]
+        self.prompt.palettes[:] = seen[torch.linspace(0, len(seen) - 1, PALETTES).long()]
+        gaps = torch.cdist(palettes[self.held_out], self.prompt.palettes, math.inf).amin(1)
+        self.prompt.tolerance.fill_((3 * gaps.quantile(0.75)).clamp(min=_MIN_TOLERANCE))
+
+    def _harmless_transforms(self) -> list[Tensor]:
+        """Return the augmentations under which the segmenter still finds the road.
+
+        Turning a frame is harmless, except where direction tells the road from the ground.
+        """
+        rows = torch.linspace(0, len(self.frames) - 1, 8).long()
+        frames, labels = self.frames[rows].float(), self.labels[rows] - self.labels.mean(0)
+
+        def agreement(transform: Tensor) -> float:
+            logits = self._logits(_transformed(frames, transform))
+            road = sample(logits, project(transform.inverse() @ self.prompt.camera, OVERHEAD))
+            return float((road.sigmoid() * labels).mean())
+
+        needed = 0.4 * agreement(torch.eye(3))
+        return [each for each in _transforms() if agreement(each) >= needed]
+
+    def _logits(self, frames: Tensor) -> Tensor:
+        context = self.refinements > 0
+        return torch.cat(
+            [self.segmenter(part, context=context) for part in torch.split(frames, 16)]
+        )
+
+    def _weights(self, camera: Tensor, outside: float = 0.1) -> Tensor:
+        return torch.where(project(camera, OVERHEAD).abs().amax(2) < 1, 1.0, outside)
+
+
+def _every_other(drive: Drive) -> Drive:
+    return Drive(drive.frames[::2], drive.poses[::2], drive.places[::2], drive.path)
+
+
+def _transforms() -> list[Tensor]:
+    """Return each quarter turn and mirror image, then some at random angles, zooms and shifts."""
+    exact = [(turn * math.pi / 2, sign, 1, 0, 0) for turn, sign in product(range(4), (1, -1))]
+    rough = [
+        (math.tau * turn, (-1) ** number, math.exp(0.5 * zoom - 0.15), 0.6 * x - 0.3, 0.6 * y - 0.3)
+        for number, (turn, zoom, x, y) in enumerate(torch.rand(24, 4).tolist())
+    ]
+    transforms = []
+    for turn, sign, zoom, x, y in exact + rough:
+        cos, sin = zoom * math.cos(turn), zoom * math.sin(turn)
+        transforms.append(torch.tensor([[sign * cos, -sin, x], [sign * sin, cos, y], [0, 0, 1]]))
+    return transforms
+
+
+def _transformed(frames: Tensor, transform: Tensor) -> Tensor:
+    planes = sample(frames.permute(0, 3, 1, 2).flatten(0, 1), project(transform, _PIXELS))
+    return planes.view(-1, 3, SIZE, SIZE).permute(0, 2, 3, 1).contiguous()
+
+
+class Muon:
+    """Momentum with orthogonalised updates (Jordan et al., 2024), which needs few steps.
+
+    `torch.optim.Muon` takes no convolutions, and the first optimiser of torch's own takes over a
+    second to import.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self._network = network
+        self._momenta = [torch.zeros_like(weight) for weight in network.parameters()]
+
+    def step(self, loss: Tensor, rate: float) -> None:
+        self._network.zero_grad()
+        torch.autograd.backward(loss)
+        for weight, momentum in zip(self._network.parameters(), self._momenta, strict=True):
+            if weight.grad is not None:
+                direction = weight.grad.lerp(momentum.lerp_(weight.grad, 0.15), 0.85)
+                weight.data.sub_(_orthogonalised(direction), alpha=rate)
+
+
+def _orthogonalised(gradient: Tensor) -> Tensor:
+    """Bring the singular values near 1 by Newton-Schulz steps. A vector is only normalised."""
+    matrix: Tensor = gradient.reshape(len(gradient), -1) / (gradient.norm() + 1e-12)
+    for _ in range(5 if min(matrix.shape) > 1 else 0):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+    return matrix.view(gradient.shape)
