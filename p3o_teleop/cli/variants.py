@@ -42,6 +42,8 @@ def _table(*variants: Variant) -> Table:
     table = Table("name", "ground", "patches", "road", "car", "also", box=None)
     for variant in variants:
         colours = (variant.ground, variant.patches, variant.road, variant.car)
+        if variant.stripes:
+            colours = (*variant.stripes.colours, variant.stripes.colours[0], variant.car)
         table.add_row(variant.name, *map(_swatch, colours), ", ".join(_features(variant)))
     return table
 

@@ -9,7 +9,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-_SOURCES = "sim/*.py", "variants/*.py", "spec.py", "utils/jit.py"
+_SOURCES = "sim/*.py", "variants/effects.py", "variants/definition.py", "spec.py", "utils/jit.py"
 """All that a kernel calls or takes a constant from."""
 
 

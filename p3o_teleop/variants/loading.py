@@ -159,7 +159,10 @@ def _animated_picture(file: "Image", count: int, ground: Colour) -> Picture:
         duration = round(file.info.get("duration", 0))
         durations.append(duration if duration > 10 else 100)  # as browsers play it
     for colours in (256, 64, 16, 4):  # At two bits a pixel, every animation fits.
-        indexed = strip.quantize(colours, Image.Quantize.MAXCOVERAGE)
+        # The first method keeps a few colours exactly, but takes many seconds over a photograph.
+        few = strip.getcolors(colours)
+        method = Image.Quantize.MAXCOVERAGE if few else Image.Quantize.FASTOCTREE
+        indexed = strip.quantize(colours, method)
         compressed = zlib.compress(indexed.tobytes())
         if len(compressed) <= ANIMATION_BYTES_LIMIT:
             break
