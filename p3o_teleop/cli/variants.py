@@ -64,6 +64,7 @@ def _features(variant: Variant) -> list[str]:
         kind = "an animation" if background == "animated" else background
     features = {
         f"ground of {kind}": background != "plain",
+        f"{len(variant.seasons)} seasons": variant.seasons,
         "stripes": variant.stripes,
         "road edges only": variant.outline,
         "drifting": any(variant.drift),

@@ -1,5 +1,6 @@
 """Gymnasium's own CarRacing, in any variant."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class VariantCarRacing(CarRacing):
         super().__init__(render_mode, **keywords)
         self.variant = load_variant(variant)
         EzPickle.__init__(self, self.variant, render_mode, **keywords)
-        self._renderer = Box2DRenderer(self.variant)
+        self._renderer_for = cache(Box2DRenderer)
         self._scenes: dict[tuple[int, int], Scene] = {}
         self.look_seed = self.frame = 0
 
@@ -52,6 +53,7 @@ class VariantCarRacing(CarRacing):
     ) -> tuple[Pixels, dict[str, Any]]:
         """`options["look_seed"]` fixes the variant's random effects. It defaults to `seed`."""
         self.look_seed = look_seed_for(seed, options, self.look_seed)
+        self._renderer = self._renderer_for(self.variant.for_episode(self.look_seed))
         self._palette = palette_of(self.variant, self.look_seed)
         if not self.domain_randomize:
             self.road_color = self._palette[ROAD].astype(int)

@@ -1,8 +1,8 @@
 """Many cars, each on its own track, stepped and drawn together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,21 +60,19 @@ class Simulator:
         visited = np.zeros((count, TILE_LIMIT), np.bool_)
         self._state = BatchState(self.cars, tiles, visited, np.zeros(count, np.int64))
         threads = max(min(threads, count // _LEAST_CARS_A_THREAD), 1)
-        self._jobs = [
-            self._jobs_for(cars, show_score) for cars in np.array_split(np.arange(count), threads)
-        ]
-        """A list for each thread."""
+        renderer = partial(make_renderer, width=SIZE, height=SIZE, show_score=show_score)
+        self._threads = [(cars, cache(renderer)) for cars in np.array_split(range(count), threads)]
+        """Each thread's cars and its own renderers."""
+        self._episode_variants = [variant.for_episode(0) for variant in self.variants]
+        self._jobs: list[list[Job]] = []
+        """A list for each thread. It is emptied when a car's season changes."""
         self._pool = ThreadPoolExecutor(threads)
         self._renderer_for = lru_cache(maxsize=64)(make_renderer)
 
-    def _jobs_for(self, cars: Integers, show_score: bool) -> list[Job]:
-        groups: dict[Variant, list[int]] = {}
-        for car in cars.tolist():
-            groups.setdefault(self.variants[car], []).append(car)
-        return [
-            (make_renderer(variant, SIZE, SIZE, show_score=show_score), np.array(group, np.int64))
-            for variant, group in groups.items()
-        ]
+    def _current_jobs(self) -> list[list[Job]]:
+        if not self._jobs:
+            self._jobs = [_jobs_for(self._episode_variants, *thread) for thread in self._threads]
+        return self._jobs
 
     def start(self, car: int, track_seed: int, look_seed: int) -> None:
         self.start_on(car, make_track(track_seed), look_seed)
@@ -88,7 +86,10 @@ class Simulator:
         self._state.tiles[car, : track.tiles.size] = track.tiles.ravel()
         self._state.visited[car] = False
         self._state.look_seeds[car] = look_seed
-        self.palettes[car] = palette_of(self.variants[car], look_seed, surfaces)
+        variant = self.variants[car].for_episode(look_seed)
+        if variant != self._episode_variants[car]:
+            self._episode_variants[car], self._jobs = variant, []
+        self.palettes[car] = palette_of(variant, look_seed, surfaces)
         _place(self._state, int(car), track.headings[0])
 
     def step(self, actions: Actions, frames: int = 1) -> tuple[Rewards, Flags]:
@@ -100,26 +101,28 @@ class Simulator:
 
     def observe(self, palettes: Palette | None = None) -> Pixels:
         """Return every car's frame, in its episode's colours unless `palettes` gives others."""
-        return self._run(self._jobs, self.palettes if palettes is None else palettes)[0]
+        return self._run(self._current_jobs(), self.palettes if palettes is None else palettes)[0]
 
     def step_and_observe(self, actions: Actions, moving: Flags) -> tuple[Pixels, Rewards, Flags]:
         """Step the cars that are `moving` by one frame. Each thread moves and draws its cars."""
         actions = as_actions(actions, (len(self.cars), 3))
-        images, rewards = self._run(self._jobs, self.palettes, (actions, moving))
+        images, rewards = self._run(self._current_jobs(), self.palettes, (actions, moving))
         return images, rewards, self.cars["terminated"].copy()
 
     def observe_in(self, variant: Variant) -> Pixels:
         """Return the same frames in another variant."""
-        palettes = np.stack([palette_of(variant, seed) for seed in self._state.look_seeds])
-        job = self._renderer_for(variant, SIZE, SIZE), np.arange(len(self.cars), dtype=np.int64)
-        return self._run([[job]], palettes)[0]
+        seeds = self._state.look_seeds.tolist()
+        palettes = np.stack([palette_of(variant, seed) for seed in seeds])
+        variants = [variant.for_episode(seed) for seed in seeds]
+        renderer_for = partial(self._renderer_for, width=SIZE, height=SIZE)
+        return self._run([_jobs_for(variants, np.arange(len(seeds)), renderer_for)], palettes)[0]
 
     def render(self, car: int, size: tuple[int, int] = (SIZE, SIZE)) -> Pixels:
         """Return one car's frame at any (width, height)."""
         state, count = self._state, self.cars["tile_count"][car]
         road = state.tiles[car, : 5 * count].reshape(5, count), state.visited[car, :count]
         image = np.empty((size[1], size[0], 3), np.uint8)
-        renderer = self._renderer_for(self.variants[car], *size)
+        renderer = self._renderer_for(self._episode_variants[car], *size)
         frame, look_seed = int(self.cars["frame"][car]), int(state.look_seeds[car])
         draw_frame(image, renderer, road, self.pose(car), self.palettes[car], frame, look_seed)
         return image
@@ -143,6 +146,15 @@ class Simulator:
         for other in others:
             other.result()
         return images, rewards
+
+
+def _jobs_for(
+    variants: list[Variant], cars: Integers, renderer_for: Callable[[Variant], Renderer]
+) -> list[Job]:
+    groups: dict[Variant, list[int]] = {}
+    for car in cars.tolist():
+        groups.setdefault(variants[car], []).append(car)
+    return [(renderer_for(variant), np.array(own, np.int64)) for variant, own in groups.items()]
 
 
 @noalloc_kernel

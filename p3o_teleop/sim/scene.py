@@ -82,15 +82,21 @@ class Scene:
     def __init__(self, variant: Variant, size: tuple[int, int] = (SIZE, SIZE)) -> None:
         """`size` is (width, height). At 5:4 the world is not stretched."""
         self.variant, self.size = variant, size
-        self._renderer = make_renderer(variant, *size)
+        self._renderers = [
+            make_renderer(variant.for_episode(season), *size)
+            for season in range(len(variant.seasons) or 1)
+        ]
+
+    def _renderer_for(self, look_seed: int) -> Renderer:
+        return self._renderers[look_seed % len(self._renderers)]
 
     def add_effects(
         self, image: Pixels, track: Track, pose: Pose, frame: int, look_seed: int
     ) -> None:
         """Add the variant's effects to a frame that another renderer drew, in place."""
-        if self.variant.textured:
+        if self.variant.for_episode(look_seed).textured:
             self.draw(track, pose, frame, look_seed)  # This finds where the textures show.
-        buffers, effects = self._renderer.buffers, self._renderer.effects
+        buffers, effects, *_ = self._renderer_for(look_seed)
         compose(image, buffers.masks, buffers.line, effects, frame, look_seed)
 
     def draw(
@@ -102,7 +108,7 @@ class Scene:
         ghosts: Iterable[tuple[Pose, Colour]] = (),
     ) -> Pixels:
         """`frame` counts from 0 at the start. Ghosts are other cars, drawn see-through."""
-        (width, height), renderer = self.size, self._renderer
+        (width, height), renderer = self.size, self._renderer_for(look_seed)
         image = np.empty((height, width, 3), np.uint8)
         pose, frame, look_seed = _plain(pose), int(frame), int(look_seed)
         palette = palette_of(self.variant, look_seed)

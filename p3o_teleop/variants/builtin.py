@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from p3o_teleop.spec import SCENE_HEIGHT
-from p3o_teleop.variants.definition import Colour, Overlay, Stripes, Variant, projection_of
+from p3o_teleop.variants.definition import Colour, Overlay, Season, Stripes, Variant, projection_of
 
 
 def _rgb(red: float, green: float, blue: float) -> Colour:
@@ -17,6 +17,13 @@ _BARS = (Overlay(0, 0, 3 / 40, SCENE_HEIGHT), Overlay(37 / 40, 0, 3 / 40, SCENE_
 _BLOB = (Overlay(0.84, 0.4375, 0.13, 0.162, _rgb(0.8, 0, 0)),)
 _GREY, _SLATE, _PINK = _rgb(0.4, 0.4, 0.4), _rgb(0.3, 0.4, 0.5), _rgb(1, 0.42, 0.62)
 _SEA = _rgb(0.3, 0.63, 0.7), _rgb(0.4, 0.63, 0.7)
+_SEASONS = (
+    Season(),
+    Season(stripes=Stripes(((110, 60, 25), (235, 150, 50)))),
+    Season((238, 242, 248), (238, 242, 248), (40, 50, 70), outline=True),
+    Season((245, 190, 215), (70, 130, 120), (70, 130, 120)),
+)
+"""Summer, autumn, winter and spring."""
 
 BUILT_IN = {
     variant.name: variant
@@ -46,6 +53,7 @@ BUILT_IN = {
         Variant("night", darkness=0.85, sensor_noise=8.0),
         Variant("no-dashboard", dashboard=False),
         Variant("animated", background="animated"),
+        Variant("seasons", seasons=_SEASONS),
     )
 }
 """env0 to env6 are the paper's, and env0 is its source. The rest alter stock CarRacing."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 from msgspec import Meta, Struct, field
-from msgspec.structs import force_setattr
+from msgspec.structs import asdict, force_setattr, replace
 from numpy.typing import NDArray
 
 from p3o_teleop.spec import CAR_POSITION, SCENE_HEIGHT, SIZE
@@ -20,6 +20,7 @@ Offset = Annotated[float, Meta(ge=-48, le=48)]
 
 PICTURE_SIDE_LIMIT = 384
 OVERLAY_LIMIT = 256
+SEASON_LIMIT = 16
 ANIMATION_FRAME_LIMIT = 500
 ANIMATION_BYTES_LIMIT = 1_500_000
 """A variant must fit in one request to a trainer."""
@@ -49,6 +50,16 @@ class Stripes(Struct, frozen=True, forbid_unknown_fields=True):
     width: Annotated[int, Meta(ge=1, le=24)] = 3
     """The width of one stripe, in pixels of the 96×96 frame."""
     road: Literal["horizontal", "vertical"] = "horizontal"
+
+
+class Season(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Other surfaces for some of a variant's episodes. None keeps the variant's own value."""
+
+    ground: Colour | None = None
+    patches: Colour | None = None
+    road: Colour | None = None
+    stripes: Stripes | None = None
+    outline: bool | None = None
 
 
 class Animation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -146,14 +157,25 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
     It is only a label, and the other fields then say nothing about the frames.
     """
+    seasons: Annotated[tuple[Season, ...], Meta(max_length=SEASON_LIMIT)] = ()
+    """If there are any, each episode is drawn in one of them. See `for_episode`."""
 
     def __post_init__(self) -> None:
-        if self.stripes and self.background != "plain":
+        striped = self.stripes or any(season.stripes for season in self.seasons)
+        if striped and self.background != "plain":
             raise ValueError("stripes and background both replace the ground; keep one of them")
         # `omit_defaults` tests identity, and equal variants must encode to equal bytes.
         for name, default in zip(self.__struct_fields__[1:], self.__struct_defaults__, strict=True):
             if getattr(self, name) == default:
                 force_setattr(self, name, default)
+
+    def for_episode(self, look_seed: int) -> "Variant":
+        """Return the variant, without seasons, in which an episode is drawn."""
+        if not self.seasons:
+            return self
+        season = asdict(self.seasons[look_seed % len(self.seasons)])
+        changes = {name: value for name, value in season.items() if value is not None}
+        return replace(self, seasons=(), **changes)
 
     @property
     def scene_height(self) -> float:

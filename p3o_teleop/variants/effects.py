@@ -40,6 +40,7 @@ def palette_of(variant: Variant, look_seed: int, surfaces: Floats | None = None)
 
     `surfaces` gives other colours for the ground, the patches and the road.
     """
+    variant = variant.for_episode(look_seed)
     if variant.shuffle:
         variant = recolour(variant, np.random.default_rng([look_seed, 1]))
     colours = [variant.ground, variant.patches, variant.road, variant.car, *variant.kerbs]

@@ -23,6 +23,7 @@ from p3o_teleop.variants.definition import (
     Colour,
     Overlay,
     Picture,
+    Season,
     Stripes,
     Variant,
 )
@@ -32,8 +33,9 @@ if TYPE_CHECKING:
 
 VariantLike = Variant | dict[str, Any] | PathLike
 
+_TABLE_KEYS = {"overlays": "overlay", "seasons": "season"}
 _FILE_KEYS = [
-    key.replace("overlays", "overlay") for key in Variant.__struct_fields__ if key != "environment"
+    _TABLE_KEYS.get(key, key) for key in Variant.__struct_fields__ if key != "environment"
 ]
 _COLOUR_KEYS = ("ground", "patches", "road", "car", "fog_colour", "colour")
 _BACKGROUNDS = ("plain", "noise", "picture", "animated")
@@ -74,15 +76,12 @@ def load_variant(variant: VariantLike) -> Variant:
 
 
 def _read(path: Path) -> Variant:
-    fields = {"name": path.stem} | _with_colours(read_toml(path), _FILE_KEYS)
-    if "ground" in fields:
-        fields.setdefault("patches", fields["ground"])
-    if "stripes" in fields:
-        fields["stripes"] = _stripes(fields["stripes"])
-    overlays = fields.pop("overlay", [])
-    if not isinstance(overlays, list) or not all(isinstance(each, dict) for each in overlays):
-        raise ValueError("overlay: start each rectangle with a line [[overlay]]")
-    fields["overlays"] = [_with_colours(each, Overlay.__struct_fields__) for each in overlays]
+    fields = {"name": path.stem} | _parsed(read_toml(path), _FILE_KEYS)
+    for (field, key), kind in zip(_TABLE_KEYS.items(), (Overlay, Season), strict=True):
+        tables = fields.pop(key, [])
+        if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+            raise ValueError(f"{key}: start each one with a line [[{key}]]")
+        fields[field] = [_parsed(each, kind.__struct_fields__) for each in tables]
     if fields.get("background", "plain") not in _BACKGROUNDS:
         ground = msgspec.convert(fields.get("ground", BUILT_IN["env1"].ground), Colour)
         fields["background"] = _picture(path.parent, str(fields["background"]), ground)
@@ -95,10 +94,11 @@ def _stripes(value: object) -> dict[str, Any] | None:
     if not isinstance(value, dict):
         raise ValueError("stripes: write stripes = true, or put its keys under a line [stripes]")
     but_road = {key: each for key, each in value.items() if key != "road"}  # which is no colour
-    return value | _with_colours(but_road, Stripes.__struct_fields__)
+    return value | _parsed(but_road, Stripes.__struct_fields__)
 
 
-def _with_colours(table: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+def _parsed(table: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """Check a table's keys, and turn its colours and stripes into their stored form."""
     require_known(table, keys)
     parsed = dict(table)
     for key, value in table.items():
@@ -106,6 +106,10 @@ def _with_colours(table: dict[str, Any], keys: Collection[str]) -> dict[str, Any
             parsed[key] = _colour(key, value)
         elif key in _COLOUR_PAIR_KEYS and isinstance(value, list):
             parsed[key] = [_colour(key, colour) for colour in value]
+        elif key == "stripes":
+            parsed[key] = _stripes(value)
+    if "ground" in parsed:
+        parsed.setdefault("patches", parsed["ground"])
     return parsed
 
 

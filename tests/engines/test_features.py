@@ -13,10 +13,11 @@ from PIL import Image
 from p3o_teleop.envs.box2d import VariantCarRacing
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import REQUEST_BYTES_LIMIT
+from p3o_teleop.sim.batch import Simulator
 from p3o_teleop.sim.scene import Scene, sample_frame
 from p3o_teleop.sim.track import make_track
 from p3o_teleop.spec import Pose
-from p3o_teleop.variants import BUILT_IN, Stripes, Variant, load_variant, mixed_variant
+from p3o_teleop.variants import BUILT_IN, Season, Stripes, Variant, load_variant, mixed_variant
 
 TRACK = make_track(2)
 MAGENTA = 255, 0, 255
@@ -119,6 +120,34 @@ darkness = 0.5\nsensor_noise = 4\ndashboard = false
 def test_a_bad_feature_is_named(tmp_path, text, message):
     with pytest.raises(BadInputError, match=message):
         load(tmp_path, text)
+
+
+def test_each_episode_is_drawn_in_the_season_of_its_look_seed():
+    seasons = BUILT_IN["seasons"]
+    box2d, scene, batch = VariantCarRacing(seasons), Scene(seasons), Simulator(seasons, 2)
+    stock, frames = Simulator(BUILT_IN["env1"], 2), []
+    for look_seed in range(5):
+        box2d.reset(seed=2, options={"look_seed": look_seed})
+        for simulator in (batch, stock):
+            for car in range(2):
+                simulator.start(car, 2, look_seed + car)
+            simulator.step(np.zeros((2, 3)), 50)
+        for _ in range(50):
+            box2d.advance([0, 0, 0])
+        frames.append(batch.observe().astype(int))
+        assert np.array_equal(stock.observe_in(seasons), frames[-1])
+        for other in (box2d.observe(), scene.draw(TRACK, box2d.pose, 50, look_seed)):
+            assert np.abs(frames[-1][0] - other).mean() < 1
+    assert np.array_equal(frames[0], frames[4])
+    assert np.array_equal(frames[0][1], frames[1][0])
+    assert all(np.abs(this - following).mean() > 40 for this, following in frames)
+
+
+def test_a_file_can_have_seasons(tmp_path):
+    variant = load(tmp_path, 'tilt = 9\n[[season]]\n[[season]]\nground = "#010203"\nstripes = true')
+    assert variant.seasons == (Season(), Season((1, 2, 3), (1, 2, 3), stripes=Stripes()))
+    assert variant.for_episode(6) == Variant("mine", tilt=9)
+    assert load_variant(msgspec.json.decode(msgspec.json.encode(variant))) == variant
 
 
 def save_animation(path, colours, durations):
