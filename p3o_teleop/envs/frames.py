@@ -20,6 +20,14 @@ def convert_frame(image: ArrayLike) -> tuple[Pixels, str]:
     levels from 0 to 255, or floats from 0 to 1. The description reads like "64×64 grey", and is
     empty if only the number type changed. Anything else raises `BadInputError`.
     """
+    pixels, description = as_rgb(image)
+    if pixels.shape != FRAME_SHAPE:
+        pixels = np.array(Image.fromarray(pixels).resize((SIZE, SIZE), Image.Resampling.BILINEAR))
+    return pixels, description
+
+
+def as_rgb(image: ArrayLike) -> tuple[Pixels, str]:
+    """Do what `convert_frame` does, but keep the image's size."""
     array = np.asarray(image)
     if array.shape == FRAME_SHAPE:
         return _levels(array), ""
@@ -39,9 +47,8 @@ def convert_frame(image: ArrayLike) -> tuple[Pixels, str]:
             f"an observation of shape {shape} is a stack of frames or a transparent image; "
             "give one grey or RGB image"
         )
-    picture = Image.fromarray(pixels[..., 0] if colors == "grey" else pixels[..., :3])
-    frame = np.array(picture.resize((SIZE, SIZE), Image.Resampling.BILINEAR).convert("RGB"))
-    return frame, f"{width}×{height} {colors}" + ", channels first" * channels_first
+    rgb = pixels.repeat(3, 2) if colors == "grey" else np.ascontiguousarray(pixels[..., :3])
+    return rgb, f"{width}×{height} {colors}" + ", channels first" * channels_first
 
 
 def _levels(array: NDArray[Any]) -> Pixels:

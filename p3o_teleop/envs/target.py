@@ -7,13 +7,26 @@
 The car's pose, the track and the batched simulator are optional, so a caller must handle None.
 """
 
+import inspect
+import pickle
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+from gymnasium import Env
+from gymnasium.vector.utils import CloudpickleWrapper
 from numpy.typing import ArrayLike
 
+from p3o_teleop.envs.external import EnvPool, Hold, Reset
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.utils.plugins import find_plugin, is_plugin, load_plugin
+from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.spec import EPISODE_FRAMES, Actions, Pixels, Pose, as_actions
 from p3o_teleop.variants import Variant, VariantLike, load_variant
 
@@ -51,6 +64,10 @@ class TargetEnv(ABC):
     seed = look_seed = 0
     frame = 0
     """The number of steps since the last reset."""
+    conversion = ""
+    """What the frames were before they were converted to 96×96 RGB, such as "64×64 grey"."""
+    step_seconds = 0.0
+    """How long a step has lately taken, if the environment may be too slow for real time."""
     _observation: Pixels | None = None
 
     def reset(self, seed: int, look_seed: int | None = None) -> None:
@@ -70,6 +87,10 @@ class TargetEnv(ABC):
         if self._observation is None:
             self._observation = self._draw()
         return self._observation
+
+    def picture(self) -> Pixels:
+        """Return the current frame in RGB, at the size that the environment gave it."""
+        return self.observe()
 
     @property
     def pose(self) -> Pose | None:
@@ -156,6 +177,60 @@ class _FastEnv(TargetEnv):
         return frame
 
 
+def pose_of(env: Any) -> Pose:
+    """Read the pose of the car in an unwrapped CarRacing."""
+    hull, wheels = env.car.hull, env.car.wheels
+    steer, speed = wheels[0].joint.angle, hull.linearVelocity.length
+    spins = [float(wheel.omega) for wheel in wheels]
+    return Pose(*(*hull.position, hull.angle, steer, speed, hull.angularVelocity, *spins, env.reward))
+
+
+def visited_tiles(env: Any) -> "Flags":
+    return np.array([tile.road_visited for tile in env.road])
+
+
+class _ExternalEnv(TargetEnv):
+    """A user's own environment. It has a pose and a track if it is built on CarRacing."""
+
+    def __init__(self, pool: EnvPool) -> None:
+        self._pool = pool
+
+    def picture(self) -> Pixels:
+        return self._reading.picture
+
+    @property
+    def pose(self) -> Pose | None:
+        return self._reading.pose
+
+    @property
+    def track(self) -> "Track | None":
+        from p3o_teleop.sim.track import track_from
+
+        if self._track is None and self._track_rows is not None:
+            self._track = track_from(self._track_rows)
+        return self._track
+
+    @property
+    def visited(self) -> "Flags | None":
+        return self._reading.visited
+
+    def _reset(self) -> None:
+        (self._reading,) = self._pool.run({0: Reset(self.seed)})
+        self.conversion, self._track_rows = self._reading.conversion, self._reading.track
+        self._track: Track | None = None
+
+    def _advance(self, action: Actions) -> Step:
+        started = time.perf_counter()
+        (self._reading,) = (reading,) = self._pool.run({0: Hold(action)})
+        # One long pause must not slow the following steps down.
+        seconds = min(time.perf_counter() - started, 2 * self.step_seconds + 0.02)
+        self.step_seconds += 0.05 * (seconds - self.step_seconds)
+        return Step(action, reading.reward, reading.terminated, reading.truncated)
+
+    def _draw(self) -> Pixels:
+        return self._reading.frame
+
+
 @dataclass(frozen=True)
 class Target(ABC):
     """An environment to drive in, adapt to or evaluate on. It can be sent to a worker process."""
@@ -164,8 +239,11 @@ class Target(ABC):
     """The plain data that identify the target in stores, runs and messages."""
 
     @abstractmethod
-    def make_env(self, engine: Engine = "gymnasium") -> TargetEnv:
-        """Make a single environment. Call `reset` before anything else."""
+    def make_env(self, engine: Engine = "gymnasium", *, timed: bool = True) -> TargetEnv:
+        """Make a single environment. Call `reset` before anything else.
+
+        Unless `timed`, a CarRacing loses any time limit, so that a slow lap can be finished.
+        """
 
     def make_simulator(
         self, num_envs: int, *, threads: int = 1, show_score: bool = True
@@ -177,7 +255,7 @@ class Target(ABC):
 class VariantTarget(Target):
     """CarRacing in a built-in or TOML variant."""
 
-    def make_env(self, engine: Engine = "gymnasium") -> TargetEnv:
+    def make_env(self, engine: Engine = "gymnasium", *, timed: bool = True) -> TargetEnv:
         return _FastEnv(self.make_simulator(1)) if engine == "fast" else Box2DEnv(self.variant)
 
     def make_simulator(
@@ -188,12 +266,77 @@ class VariantTarget(Target):
         return Simulator(self.variant, num_envs, threads=threads, show_score=show_score)
 
 
-TargetLike = Target | VariantLike
+@dataclass(frozen=True)
+class ExternalTarget(Target):
+    """A user's own Gymnasium environment."""
+
+    factory: bytes | None = None
+    """The pickled function that makes it. It is None if only stored data named the target."""
+    cores: int | None = None
+    """The most processes that a pool may use. By default there is one for each core."""
+
+    def make_env(self, engine: Engine = "gymnasium", *, timed: bool = True) -> TargetEnv:
+        if engine == "fast":
+            raise BadInputError(f"{self.variant.environment} has no fast engine; leave out --engine")
+        return _ExternalEnv(self.make_pool(1, timed=timed))
+
+    def make_pool(self, num_envs: int, *, timed: bool = True) -> EnvPool:
+        processes = min(num_envs, self.cores or usable_cores())
+        return EnvPool(self.variant.environment, self.require_code(), processes, timed=timed)
+
+    def require_code(self) -> bytes:
+        if self.factory is None:
+            raise BadInputError(
+                f"this needs the environment {self.variant.environment}, and stores and runs never "
+                "load code; give it with --variant if you trust the file"
+            )
+        return self.factory
 
 
-def load_target(target: TargetLike) -> Target:
-    """Accept a target, or anything that `load_variant` accepts."""
-    return target if isinstance(target, Target) else VariantTarget(load_variant(target))
+TargetLike = Target | VariantLike | Callable[[], Env[Any, Any]]
+
+
+def load_target(target: TargetLike, given: Iterable[Target] = ()) -> Target:
+    """Accept a target, FILE.py:NAME, a function that makes an environment, or a variant.
+
+    A `Variant` may come from a store, a run or a message, so it never loads code. If it stands for
+    an environment, the result can be run only if it is one of the targets that the user has `given`.
+    """
+    if isinstance(target, Target):
+        return target
+    if callable(target):
+        return _external(*_origin(target), target)
+    if isinstance(target, str | Path) and is_plugin(target):
+        file, name = find_plugin(str(target))
+        return _external(file, name, partial(load_plugin, f"{file.absolute()}:{name}", object))
+    if isinstance(target, Env):
+        raise BadInputError("give a function that makes the environment, not the environment")
+    variant = load_variant(target)
+    if not variant.environment:
+        return VariantTarget(variant)
+    return next((each for each in given if each.variant == variant), ExternalTarget(variant))
+
+
+def _origin(function: Callable[..., object]) -> tuple[Path, str]:
+    """Return the file and the name of a function, so that it matches its FILE.py:NAME."""
+    if isinstance(function, partial):
+        return _origin(function.func)
+    named = function if hasattr(function, "__name__") else type(function)
+    with suppress(TypeError, OSError):  # A class that was typed at a prompt has no file.
+        return Path(inspect.getfile(named)), named.__name__
+    return Path("__main__.py"), named.__name__
+
+
+def _external(file: Path, name: str, factory: Callable[[], object]) -> ExternalTarget:
+    # The variant's name has no ".py", so it can never be taken for code to run.
+    variant = Variant(f"{file.stem}:{name}"[-100:], environment=f"{file.name}:{name}"[-100:])
+    try:
+        return ExternalTarget(variant, pickle.dumps(CloudpickleWrapper(factory)))
+    except (pickle.PicklingError, TypeError) as error:
+        raise BadInputError(
+            f"{name} cannot be sent to another process ({error}); "
+            "make the environment inside the function"
+        ) from None
 
 
 Driver = Callable[[TargetEnv], ArrayLike | None]

@@ -24,15 +24,25 @@ def is_plugin(name: object) -> bool:
     return str(name).rpartition(":")[0].endswith(".py")
 
 
-def load_plugin(name: str, expected: type[Made]) -> Made:
-    """Return what `NAME()` returns. An error in the user's code keeps its traceback."""
+def find_plugin(name: str) -> tuple[Path, str]:
+    """Return the FILE and the NAME, without running anything."""
     typed, _, factory = name.rpartition(":")
     file = user_path(typed)
     if not file.is_file():
         raise BadInputError(f"{file}: no such file; check the path")
-    # As under `python FILE.py`, it can import the files beside it. They come last in the path.
+    return file, factory
+
+
+def _allow_imports_beside(file: Path) -> None:
+    """As under `python FILE.py`, it can import the files beside it. They come last in the path."""
     if (folder := str(file.resolve().parent)) not in sys.path:
         sys.path.append(folder)
+
+
+def load_plugin(name: str, expected: type[Made]) -> Made:
+    """Return what `NAME()` returns. An error in the user's code keeps its traceback."""
+    file, factory = find_plugin(name)
+    _allow_imports_beside(file)
     defined = {key: value for key, value in runpy.run_path(str(file)).items() if callable(value)}
     if factory not in defined:
         raise BadInputError(f'{file} defines no "{factory}"; {suggest(factory, defined)}')
@@ -79,9 +89,9 @@ class PluginCode(NamedTuple):
 
     @classmethod
     def read(cls, name: str) -> Self:
-        """Call this after `load_plugin`, which sets up the import path."""
-        typed, _, factory = name.rpartition(":")
-        main = user_path(typed).resolve()
+        """Call this after `load_plugin` if the file may change the import path itself."""
+        file, factory = find_plugin(name)
+        _allow_imports_beside(main := file.resolve())
         files, seen = [SourceFile(str(main.parent), main.name, main.read_bytes())], {main}
         for each in files:  # The list grows as imports are found.
             for module in _imported_names(each):

@@ -178,9 +178,14 @@ class _Call(Struct):
     pickled: bytes
 
 
-class _Reply(Struct):
-    pickled: bytes
-    """A pair of the result and the exception, of which one is None."""
+class Pickled(Struct):
+    """Any object, as a message between a process and a child that it started."""
+
+    data: bytes
+
+    @classmethod
+    def of(cls, value: object) -> "Pickled":
+        return cls(pickle.dumps(value))
 
 
 class _Pool(ThreadPoolExecutor):
@@ -211,14 +216,14 @@ class _Pool(ThreadPoolExecutor):
                 raise P3OError("the worker processes have been stopped")
             if not hasattr(local, "child"):
                 local.replies = queue.SimpleQueue()
-                local.child = Child(["p3o_teleop.utils.processes"], _Reply, local.replies.put)
+                local.child = Child(["p3o_teleop.utils.processes"], Pickled, local.replies.put)
                 self._children.append(local.child)
         local.child.send(call)
         reply = local.replies.get()
         if isinstance(reply, Ended):
             del local.child
             raise P3OError(f"a worker {reply}, perhaps for lack of memory; run the command again")
-        result, error = pickle.loads(reply.pickled)
+        result, error = pickle.loads(reply.data)
         if error is not None:
             raise error
         return result
@@ -275,10 +280,10 @@ def _serve_pool() -> None:
         for call in parent.receive(wait=True):
             sys.path[:] = call.import_path
             try:
-                reply = pickle.dumps((pickle.loads(call.pickled)(), None))
+                reply = Pickled.of((pickle.loads(call.pickled)(), None))
             except Exception as error:
-                reply = pickle.dumps((None, _sendable(error)))
-            parent.send(_Reply(reply))
+                reply = Pickled.of((None, _sendable(error)))
+            parent.send(reply)
 
 
 def _sendable(error: Exception) -> Exception:

@@ -1,17 +1,18 @@
 """Records episodes without blocking the caller, and recovers them after a crash.
 
 A journal holds the setup and a few bytes for each frame. The frames can be simulated again from
-it, so an episode survives even if its chunks never reach the disk.
+it, so an episode survives even if its chunks never reach the disk. Frames from a user's own
+environment cannot, so their unfinished chunk is written every few frames.
 """
 
 import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import takewhile
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -78,6 +79,7 @@ is not 0 closes the journal with `ENDINGS[ending - 1]`."""
 ROW_BYTES = ROW.itemsize + CHECKSUM_BYTES
 RESERVE_BYTES = 2**18
 """Space that is reserved in advance, so that another minute of driving fits on a full disk."""
+PARTIAL_CHUNK_FRAMES = 5
 
 
 class Journal(NamedTuple):
@@ -92,7 +94,8 @@ class Journal(NamedTuple):
         if len(self.rows) < 2:
             return
         arrays = {name: self.rows[name][1:] for name in ("actions", "rewards", "times", "drivers")}
-        arrays["poses"] = self.rows["poses"]
+        if not self.setup.variant.environment:  # Poses are only of use with a known track.
+            arrays["poses"] = self.rows["poses"]
         info = describe(self.setup, self.ending, arrays, len(self.rows))
         draft.write(encode_arrays(info, arrays))
         draft.publish(info, initial_labels(info))
@@ -205,7 +208,8 @@ class _Recording:
         self._open_journal().append(row.tobytes())
         self._rows += row.tobytes()
         self._frames.append(observation)
-        if len(self._frames) == CHUNK_FRAMES:
+        every = PARTIAL_CHUNK_FRAMES if self.setup.variant.environment else CHUNK_FRAMES
+        if len(self._frames) % every == 0:
             self._write_chunk()
 
     def end(self, ending: Ending, then: Callable[[], object]) -> None:
@@ -232,7 +236,8 @@ class _Recording:
     def _write_chunk(self) -> None:
         layout = observations_layout(len(self._frames))
         chunk = {layout.key(self._chunks): encode_chunk(layout, np.stack(self._frames))}
-        self._frames, self._chunks = [], self._chunks + 1
+        if len(self._frames) == CHUNK_FRAMES:
+            self._frames, self._chunks = [], self._chunks + 1
         self._disk.put(self._open_journal().sync)
         self._disk.put(partial(self.draft.write, chunk))
 
@@ -272,7 +277,7 @@ class Writer:
         """Whether a finished episode has yet to reach the disk."""
         return len(self._unsaved) > (self._recording is not None)
 
-    def begin(self, setup: Setup, observation: Pixels, pose: Pose) -> None:
+    def begin(self, setup: Setup, observation: Pixels, pose: Pose | None) -> None:
         """Start an episode from what the environment shows after its reset."""
         try:
             require_storable(setup)
@@ -285,7 +290,7 @@ class Writer:
         self.frames = 0
 
     def append(
-        self, action: Actions, reward: float, observation: Pixels, pose: Pose, driver: DriverKind
+        self, action: Actions, reward: float, observation: Pixels, pose: Pose | None, driver: DriverKind
     ) -> None:
         """Add a step: the action, and the reward, observation and pose that it led to."""
         if self.frames >= FRAME_LIMIT:
@@ -328,13 +333,14 @@ class Writer:
         self.close()
 
     def _append_row(
-        self, action: Actions, reward: float, observation: Pixels, pose: Pose, driver: DriverKind
+        self, action: Actions, reward: float, observation: Pixels, pose: Pose | None, driver: DriverKind
     ) -> None:
         if self._recording is None:
             raise P3OError("no episode is in progress; call begin() first")
         if observation.shape != FRAME_SHAPE or observation.dtype != np.uint8:
             raise BadInputError(f"an observation is uint8 of shape {FRAME_SHAPE}")
-        row = np.array((action, reward, time.time(), DRIVER_KINDS.index(driver), pose, 0, 0), ROW)
+        kind = DRIVER_KINDS.index(driver)
+        row = np.array((action, reward, time.time(), kind, pose or 0, 0, 0), ROW)
         self._journal.put(partial(self._recording.append, row, observation.copy()))
 
     def _done(self, episode_id: str | None) -> None:
@@ -376,25 +382,27 @@ def _complete_observations(draft: Draft, journal: Journal) -> Journal:
     A frame counts only if its checksum is that of the one which the driver saw.
     """
     layout = observations_layout(len(journal.rows))
-    steps = simulate(journal.setup, journal.rows["actions"][1:])
-    simulated = 0
+    steps = enumerate(simulate(journal.setup, journal.rows["actions"][1:]))
     for chunk in layout.chunks:
         start = chunk * CHUNK_FRAMES
         seen = journal.rows["observation_checksum"][start : start + CHUNK_FRAMES].tolist()
-        with suppress(DamagedError):
-            stored = decode_chunk(layout, read_file(draft.path, layout.key(chunk)))
-            if [checksum(frame.tobytes()) for frame in stored[: len(seen)]] == seen:
-                continue
         frames: list[Pixels] = []
-        needed = islice(steps, start - simulated, None)
-        for expected, (env, _) in zip(seen, needed, strict=False):
-            frame = env.observe()
-            if checksum(frame.tobytes()) != expected:
-                break
-            frames.append(frame.copy())
-        simulated = start + len(frames)
+        with suppress(DamagedError):
+            frames = _matching(decode_chunk(layout, read_file(draft.path, layout.key(chunk))), seen)
+        if len(frames) == len(seen):
+            continue
+        first = start + len(frames)
+        drawn = (env.observe() for frame, (env, _) in steps if frame >= first)
+        frames += _matching(drawn, seen[len(frames) :])
         if frames:
             draft.write({layout.key(chunk): encode_chunk(layout, np.stack(frames))})
         if len(frames) < len(seen):
-            return Journal(journal.setup, journal.rows[:simulated], "interrupted")
+            return Journal(journal.setup, journal.rows[: start + len(frames)], "interrupted")
     return journal
+
+
+def _matching(frames: Iterable[Pixels], checksums: list[int]) -> list[Pixels]:
+    """Return the frames up to the first that does not have its checksum."""
+    pairs = zip(checksums, frames, strict=False)
+    whole = takewhile(lambda pair: checksum(pair[1].tobytes()) == pair[0], pairs)
+    return [frame.copy() for _, frame in whole]

@@ -128,7 +128,7 @@ class Info(Setup, frozen=True, kw_only=True):
     score: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
     """The sum of the rewards."""
     absent: tuple[Literal["last_observation", "rewards", "times", "poses"], ...] = ()
-    """The data that an imported episode lacks."""
+    """The data that the episode lacks. An import, or a user's own environment, may lack some."""
 
     def layouts(self) -> dict[str, Layout]:
         """Return the layout of each array. All but the observations are a single chunk."""

@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from p3o_datasets.store.episode import Episode, make_episode
 from p3o_datasets.store.labels import spans
 from p3o_datasets.store.schema import Setup, library_versions, this_platform
-from p3o_teleop.envs.target import TargetEnv, load_target, replay
+from p3o_teleop.envs.target import Target, TargetEnv, TargetLike, load_target, replay
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.spec import FRAME_SHAPE, Actions, Pose
 from p3o_teleop.utils.processes import spread, usable_cores
-from p3o_teleop.variants import Variant
 
 Made = TypeVar("Made")
 
@@ -29,15 +28,16 @@ _MOST_FRAMES_TO_SEND = 30_000
 
 
 def simulate(
-    setup: Setup, actions: Actions, variant: Variant | None = None
+    setup: Setup, actions: Actions, target: Target | None = None
 ) -> Iterator[tuple[TargetEnv, float]]:
     """Yield the environment and its last reward, at reset and after each action.
 
     It stops early if the episode ends. Nothing is drawn unless the caller calls `observe()`.
+    It yields nothing if there is no seed, or if it would take a user's code that was not given.
     """
-    if setup.seed is None:
+    if setup.seed is None or (target is None and setup.variant.environment):
         return
-    env = load_target(variant or setup.variant).make_env()
+    env = load_target(target or setup.variant).make_env(timed=False)
     env.reset(setup.seed, setup.look_seed)
     yield env, 0.0
     for step in replay(env, actions):
@@ -69,23 +69,25 @@ def _require_redrawable(episode: Episode) -> None:
         )
 
 
-def redraw(episode: Episode, variant: Variant) -> Episode:
+def redraw(episode: Episode, variant: TargetLike) -> Episode:
     """Simulate the episode again on Gymnasium's engine, and draw it in another variant."""
     _require_redrawable(episode)
+    target = load_target(variant)
     observations = np.empty((episode.frames + 1, *FRAME_SHAPE), np.uint8)
     poses = np.empty((episode.frames + 1, len(Pose._fields)), np.float32)
     rewards = np.full(episode.frames + 1, np.nan)
-    for frame, (env, reward) in enumerate(simulate(episode.info, episode.actions, variant)):
-        observations[frame], poses[frame], rewards[frame] = env.observe(), env.pose, reward
+    for frame, (env, reward) in enumerate(simulate(episode.info, episode.actions, target)):
+        observations[frame], poses[frame], rewards[frame] = env.observe(), env.pose or 0, reward
     recorded = rewards[1:] if episode.rewards is None else episode.rewards
     if not np.allclose(rewards[1:], recorded, rtol=0, atol=REWARD_TOLERANCE):
         raise P3OError(
-            f"episode {episode.short_id} drives differently here than where it was recorded; "
-            "redraw it there"
+            f"episode {episode.short_id} drives differently in {target.variant.name} here than "
+            "where it was recorded; redraw it there, in a variant with the same physics and tracks"
         )
     setup = replace(
-        _derived(episode, variant),
-        variant=variant,
+        _derived(episode, target.variant),
+        variant=target.variant,
+        conversion=env.conversion,
         platform=this_platform(),
         versions=library_versions(),
     )
@@ -94,11 +96,13 @@ def redraw(episode: Episode, variant: Variant) -> Episode:
     }
     arrays.update(observations=observations, poses=poses, rewards=rewards[1:])
     arrays["drivers"] = episode.driver_codes()
+    if target.variant.environment:
+        del arrays["poses"]
     redrawn = make_episode(setup, episode.ending, **arrays)
     return Episode(redrawn.info, episode.labels, redrawn.read)
 
 
-def redraw_all(episodes: Sequence[Episode], variant: Variant) -> Iterator[Episode]:
+def redraw_all(episodes: Sequence[Episode], variant: TargetLike) -> Iterator[Episode]:
     for each in episodes:
         _require_redrawable(each)
     return map_episodes(partial(redraw, variant=variant), episodes)

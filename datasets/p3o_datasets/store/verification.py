@@ -41,6 +41,7 @@ def verify(store: Store, *, simulating: bool = True) -> list[Finding]:
     with progress_bar() as bar:
         found = {e.id: _check(store, e) for e in bar.track(episodes, description="checking")}
         recorded = [e for e in episodes if e.ending != "imported" and e.seed is not None]
+        recorded = [e for e in recorded if not e.variant.environment]
         whole = [e for e in recorded if simulating and found[e.id].status == "ok"]
         for each in bar.track(map_episodes(_compare, whole), len(whole), description="simulating"):
             found[str(each.id)] = each
