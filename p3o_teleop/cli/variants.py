@@ -1,17 +1,22 @@
 """`p3o variants`."""
 
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from rich.console import Group, RenderableType
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from p3o_teleop.envs.target import Target, load_target, play
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.spec import Pixels
+from p3o_teleop.spec import DRIVING_SEEDS, ZOOM_IN_FRAMES, Pixels
 from p3o_teleop.utils import console
 from p3o_teleop.utils.files import require_unused
-from p3o_teleop.variants import BUILT_IN, Colour, Picture, Variant, load_variant
+from p3o_teleop.variants import BUILT_IN, Colour, Picture, Variant
 
 _TERMINAL_SIZE, _IMAGE_SIZE = (60, 48), (500, 400)
 
@@ -20,7 +25,7 @@ def variants(variant: str | None = None, /, *, out: Path | None = None, json: bo
     """List the built-in variants, or check one and draw it.
 
     Args:
-        variant: A built-in name, random-SEED, mixed-SEED, or a TOML file.
+        variant: A built-in name, random-SEED, mixed-SEED, a TOML file, or FILE.py:NAME.
         out: Save the drawing as this PNG file. A terminal also shows it.
         json: Write the definitions as JSON.
     """
@@ -29,13 +34,36 @@ def variants(variant: str | None = None, /, *, out: Path | None = None, json: bo
             raise BadInputError("--out draws one variant; name it, as in: p3o variants env6 --out")
         console.report({"variants": list(BUILT_IN.values())}, _table(*BUILT_IN.values()), json=json)
         return
-    shown = load_variant(variant)
-    readable: list[RenderableType] = [_table(shown)]
+    target = load_target(variant)
+    shown, readable = target.variant, list[RenderableType]()
+    if shown.environment:
+        draw = _try_environment(target, readable.append)
+    else:
+        draw = partial(_draw, shown)
+        readable.append(_table(shown))
     if console.out.color_system and not console.out.no_color and not json:
-        readable.append(_in_blocks(_draw(shown, _TERMINAL_SIZE)))
+        readable.append(_in_blocks(draw(_TERMINAL_SIZE)))
     if out:
-        _save(_draw(shown, _IMAGE_SIZE), out)
+        _save(draw(_IMAGE_SIZE), out)
     console.report(shown, Group(*readable), json=json)
+
+
+def _try_environment(
+    target: Target, report: Callable[[Text], None]
+) -> Callable[[tuple[int, int]], Pixels]:
+    """Step a user's own environment briefly, and return what draws its last frame at a size."""
+    from PIL import Image
+
+    env = target.make_env()
+    env.reset(DRIVING_SEEDS.start)
+    started, steps = time.perf_counter(), list(play(env, lambda _: [0, 0, 0], ZOOM_IN_FRAMES))
+    facts = (
+        f"{env.conversion or '96×96 RGB'} frames",
+        f"{len(steps) / (time.perf_counter() - started):.0f} steps a second",
+        "built on CarRacing" if env.pose else "not built on CarRacing",
+    )
+    report(Text(f"{target.variant.environment} works: {', '.join(facts)}"))
+    return lambda size: np.asarray(Image.fromarray(env.picture()).resize(size))
 
 
 def _table(*variants: Variant) -> Table:

@@ -25,9 +25,9 @@ from numpy.typing import ArrayLike
 
 from p3o_teleop.envs.external import EnvPool, Hold, Reset
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.spec import DRIVING_SEEDS, EPISODE_FRAMES, Actions, Pixels, Pose, as_actions
 from p3o_teleop.utils.plugins import find_plugin, is_plugin, load_plugin
 from p3o_teleop.utils.processes import usable_cores
-from p3o_teleop.spec import EPISODE_FRAMES, Actions, Pixels, Pose, as_actions
 from p3o_teleop.variants import Variant, VariantLike, load_variant
 
 if TYPE_CHECKING:  # These import numba, which a command such as `p3o data list` does not need.
@@ -182,7 +182,9 @@ def pose_of(env: Any) -> Pose:
     hull, wheels = env.car.hull, env.car.wheels
     steer, speed = wheels[0].joint.angle, hull.linearVelocity.length
     spins = [float(wheel.omega) for wheel in wheels]
-    return Pose(*(*hull.position, hull.angle, steer, speed, hull.angularVelocity, *spins, env.reward))
+    return Pose(
+        *(*hull.position, hull.angle, steer, speed, hull.angularVelocity, *spins, env.reward)
+    )
 
 
 def visited_tiles(env: Any) -> "Flags":
@@ -251,6 +253,11 @@ class Target(ABC):
         """Make a fast batched equivalent, if the target has one."""
         return None
 
+    def check(self) -> None:
+        """Raise now if the target is a user's own environment that cannot start an episode."""
+        if self.variant.environment:
+            self.make_env().reset(DRIVING_SEEDS.start)
+
 
 class VariantTarget(Target):
     """CarRacing in a built-in or TOML variant."""
@@ -277,7 +284,9 @@ class ExternalTarget(Target):
 
     def make_env(self, engine: Engine = "gymnasium", *, timed: bool = True) -> TargetEnv:
         if engine == "fast":
-            raise BadInputError(f"{self.variant.environment} has no fast engine; leave out --engine")
+            raise BadInputError(
+                f"{self.variant.environment} has no fast engine; leave out --engine"
+            )
         return _ExternalEnv(self.make_pool(1, timed=timed))
 
     def make_pool(self, num_envs: int, *, timed: bool = True) -> EnvPool:

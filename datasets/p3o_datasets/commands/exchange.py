@@ -27,11 +27,10 @@ from p3o_datasets.store import simulation
 from p3o_datasets.store.episode import SHORT_ID, Episode
 from p3o_datasets.store.schema import NAME_LIMIT, DriverKind
 from p3o_datasets.store.store import open_store
-from p3o_teleop.envs.target import load_target
+from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count, one_line
-from p3o_teleop.variants import Variant
 
 LINES_SHOWN = 20
 
@@ -48,8 +47,8 @@ def _report(document: dict[str, object], text: str, notes: list[str], json: bool
     console.report(document | {"notes": list(dict.fromkeys(notes))}, text, json=json)
 
 
-def _variant(typed: str | None) -> Variant | None:
-    return None if typed is None else load_target(typed).variant
+def _target(typed: str | None) -> Target | None:
+    return None if typed is None else load_target(typed)
 
 
 def import_episodes(
@@ -70,8 +69,8 @@ def import_episodes(
     Args:
         paths: Files or folders. Folders are searched with all their subfolders.
         store: The store to add to. It is made if it is missing.
-        variant: The variant that the frames show: env1 for stock CarRacing. p3o's own exports
-            keep theirs.
+        variant: The variant that the frames show: env1 for stock CarRacing, or FILE.py:NAME for
+            your own environment. p3o's own exports keep theirs.
         driver: Who drove. Frames that an agent drove are not imitated. Importing again with
             another value corrects it.
         name: The driver's name. Importing again with another name corrects it.
@@ -90,7 +89,9 @@ def import_episodes(
     if name is not None and len(name) > NAME_LIMIT:
         raise BadInputError(f"--name is longer than {NAME_LIMIT} characters; shorten it")
     mapping = parse_action_map(actions) if actions else None
-    options = Options(_variant(variant), driver, name, stride, mapping, frame_after_action)
+    if target := _target(variant):
+        target.check()
+    options = Options(target and target.variant, driver, name, stride, mapping, frame_after_action)
     report = importing.import_episodes(paths, store, options, dry_run=dry_run)
     would = "would be " * dry_run
     summary = f"{count(len(report.added))} {would}added to {store}, "
@@ -142,7 +143,7 @@ def export(
         variant: Redraw the episodes in this variant.
         json: Write one JSON document.
     """
-    opened, other = open_store(store), _variant(variant)
+    opened, other = open_store(store), _target(variant)
     notes = [f"left out: {cause}" for cause in opened.damaged.values()]
     named = find_episodes(opened, episodes) or (opened.everything() if format == "zip" else opened)
     for word in only:
@@ -193,6 +194,6 @@ def gif(
         json: Write one JSON document.
     """
     found = find_episode(open_store(store), episode)
-    span, other = parse_span(frames, found.frames), _variant(variant)
+    span, other = parse_span(frames, found.frames), _target(variant)
     exporting.export_gif(found, out, span, other)
     console.report({"out": out}, f"saved {out}", json=json)

@@ -15,11 +15,11 @@ from p3o_datasets.store import folder, schema
 from p3o_datasets.store.episode import Episode
 from p3o_datasets.store.labels import Span
 from p3o_datasets.store.simulation import redraw
+from p3o_teleop.envs.target import Target, TargetLike, load_target
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.gif import GIF_FPS, save_gif
 from p3o_teleop.spec import FPS, Pixels, Pose
 from p3o_teleop.utils.files import atomic_output
-from p3o_teleop.variants import Variant
 
 Format = Literal["minari", "diffusion-policy", "npz", "zip"]
 
@@ -66,18 +66,20 @@ GIF_SIZE = 400, 320
 GIF_SECONDS_LIMIT = 300
 
 
-def export_gif(episode: Episode, path: Path, span: Span, variant: Variant | None = None) -> None:
+def export_gif(episode: Episode, path: Path, span: Span, variant: TargetLike | None = None) -> None:
     """Save frames at real speed: drawn sharp from their poses if possible, or else enlarged."""
     if (span[1] - span[0]) * episode.stride > GIF_SECONDS_LIMIT * FPS:
         raise BadInputError(f"a GIF lasts at most {GIF_SECONDS_LIMIT} s; choose fewer frames")
     step = max(FPS // GIF_FPS // episode.stride, 1)
-    pictures = _pictures(episode, range(*span, step), variant)
+    pictures = _pictures(
+        episode, range(*span, step), None if variant is None else load_target(variant)
+    )
     save_gif(path, pictures, FPS / (step * episode.stride))
 
 
-def _pictures(episode: Episode, frames: range, variant: Variant | None) -> Iterator[Pixels]:
-    if variant and (episode.poses is None or episode.seed is None):
-        episode = redraw(episode, variant)
+def _pictures(episode: Episode, frames: range, target: Target | None) -> Iterator[Pixels]:
+    if target and (episode.poses is None or episode.seed is None or target.variant.environment):
+        episode = redraw(episode, target)
     if episode.poses is None or episode.seed is None:
         for frame in frames:
             image = Image.fromarray(episode.observation(frame))
@@ -86,6 +88,6 @@ def _pictures(episode: Episode, frames: range, variant: Variant | None) -> Itera
     from p3o_teleop.sim.scene import Scene
     from p3o_teleop.sim.track import make_track
 
-    scene, track = Scene(variant or episode.variant, GIF_SIZE), make_track(episode.seed)
+    scene, track = Scene((target or episode).variant, GIF_SIZE), make_track(episode.seed)
     for frame in frames:
         yield scene.draw(track, Pose(*episode.poses[frame]), frame, episode.look_seed)

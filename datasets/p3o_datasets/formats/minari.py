@@ -87,7 +87,9 @@ def write(episodes: Iterable[Episode], out: Path, note: Note) -> None:
             "dataset_id": f"{namespace}/{name}".lstrip("/"),
             "minari_version": minari.__version__,
         }
-        if len(variants) == 1:
+        if any(each.environment for each in variants):
+            note("Minari cannot recover an environment of your own, as a dataset names no code")
+        elif len(variants) == 1:
             metadata["env_spec"] = _env_spec(*variants).to_json()
         else:
             note(

@@ -290,7 +290,12 @@ class Writer:
         self.frames = 0
 
     def append(
-        self, action: Actions, reward: float, observation: Pixels, pose: Pose | None, driver: DriverKind
+        self,
+        action: Actions,
+        reward: float,
+        observation: Pixels,
+        pose: Pose | None,
+        driver: DriverKind,
     ) -> None:
         """Add a step: the action, and the reward, observation and pose that it led to."""
         if self.frames >= FRAME_LIMIT:
@@ -333,7 +338,12 @@ class Writer:
         self.close()
 
     def _append_row(
-        self, action: Actions, reward: float, observation: Pixels, pose: Pose | None, driver: DriverKind
+        self,
+        action: Actions,
+        reward: float,
+        observation: Pixels,
+        pose: Pose | None,
+        driver: DriverKind,
     ) -> None:
         if self._recording is None:
             raise P3OError("no episode is in progress; call begin() first")

@@ -12,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from p3o_datasets import Episode, open_store
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils.files import read_toml, require_known, user_path
 from p3o_teleop.utils.plugins import PluginCode, is_plugin, isolated_imports
-from p3o_teleop.variants import Variant, load_variant
+from p3o_teleop.variants import Variant
 from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.results import Cell
-from p3o_trainer.experiments.tasks import Lap, code_digest
+from p3o_trainer.experiments.tasks import Lap, PortableTarget, code_digest
 from p3o_trainer.methods import Method, method_of
 from p3o_trainer.policy_files import decode_policy, read_policy
 from p3o_trainer.runner.budget import Budget
@@ -71,7 +72,7 @@ class PlannedCell(NamedTuple):
     key: str
     """Changes with any field of the cell, with whatever the fields name, and with our code."""
     config: RunConfig
-    variant: Variant
+    target: PortableTarget
     method: Method
     plugin: PluginCode | None
     source: bytes
@@ -84,31 +85,42 @@ class Planner:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._source, self._store = cache(self._read_source), cache(open_store)
-        self._method = cache(self._load_method)
+        self._method, self._target = cache(self._load_method), cache(self._load_target)
 
     def plan(self, cell: Cell) -> PlannedCell:
-        is_file = Path(cell.variant).suffix
-        variant = load_variant(str(self._path(cell.variant)) if is_file else cell.variant)
-        method, plugin = self._method(cell.method, tuple(cell.settings.items()))
+        target, variant = self._target(cell.variant)
+        method, plugin = self._method(cell.method, tuple(cell.settings.items()), cell.offline)
         # The methods of a grid share its settings, and one that does not train has no use for them.
         config = cell.config if method.stages else replace(cell.config, settings={})
         Budget(config, method, repeat=1).require_room(0)
         source, source_digest = self._source(cell.source)
-        episodes = self._demonstrations(cell, variant) if method.needs_demonstrations else []
+        episodes = (
+            self._demonstrations(cell, target, variant) if method.needs_demonstrations else []
+        )
         stored = [(e.id, e.frames, e.labels) for e in episodes if isinstance(e, Episode)]
-        inputs = [cell, variant, plugin and plugin.digest, source_digest, stored, code_digest()]
+        code = [each.digest for each in (plugin, target) if isinstance(each, PluginCode)]
+        inputs = [cell, variant, code, source_digest, stored, code_digest()]
         digest = hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()
-        words = f"{Path(cell.method).name}_{Path(cell.variant).stem}_{cell.seed}"
+        words = f"{Path(cell.method).name}_{variant.name}_{cell.seed}"
         key = f"{re.sub(r'[^A-Za-z0-9_-]', '-', words)[:80]}_{digest[:12]}"
-        return PlannedCell(cell, key, config, variant, method, plugin, source, episodes)
+        return PlannedCell(cell, key, config, target, method, plugin, source, episodes)
 
     def _path(self, name: str) -> Path:
         return self._folder / user_path(name)
 
+    def _load_target(self, name: str) -> tuple[PortableTarget, Variant]:
+        name = str(self._path(name)) if Path(name).suffix else name
+        target = load_target(name)
+        if not target.variant.environment:
+            return target.variant, target.variant
+        target.check()
+        with isolated_imports():
+            return PluginCode.read(name), target.variant
+
     def _load_method(
-        self, name: str, settings: tuple[tuple[str, float], ...]
+        self, name: str, settings: tuple[tuple[str, float], ...], offline: bool
     ) -> tuple[Method, PluginCode | None]:
-        config = RunConfig(method=str(self._path(name)) if is_plugin(name) else name)
+        config = RunConfig(str(self._path(name)) if is_plugin(name) else name, offline=offline)
         with isolated_imports():
             method = method_of(config)
             if method.stages and settings:
@@ -122,9 +134,11 @@ class Planner:
         decode_policy(data, name)
         return data, hashlib.sha256(data).hexdigest()
 
-    def _demonstrations(self, cell: Cell, variant: Variant) -> list[Lap | Episode]:
+    def _demonstrations(
+        self, cell: Cell, target: PortableTarget, variant: Variant
+    ) -> list[Lap | Episode]:
         if cell.store is None:
-            return [Lap(variant, cell.seed, lap, cell.driving) for lap in range(cell.laps)]
+            return [Lap(target, cell.seed, lap, cell.driving) for lap in range(cell.laps)]
         found = [each for each in self._store(self._path(cell.store)) if each.variant == variant]
         if len(found) < cell.laps:
             raise BadInputError(
@@ -139,7 +153,7 @@ def plan_grids(path: Path) -> dict[str, list[PlannedCell]]:
     planner = Planner(path.parent)
     grids = {title: list(map(planner.plan, cells)) for title, cells in read_grids(path).items()}
     cells, default = [each for grid in grids.values() for each in grid], Cell(variant="")
-    for field in "laps", "driving", "store", "settings":
+    for field in "laps", "driving", "store", "settings", "offline":
         given = [each for each in cells if getattr(each.cell, field) != getattr(default, field)]
         if given and not any(_uses(each, field) for each in given):
             method = given[0].cell.method
@@ -148,6 +162,6 @@ def plan_grids(path: Path) -> dict[str, list[PlannedCell]]:
 
 
 def _uses(planned: PlannedCell, field: str) -> bool:
-    if field == "settings":
+    if field in ("settings", "offline"):
         return bool(planned.method.stages)
     return planned.method.needs_demonstrations and not (field == "driving" and planned.cell.store)

@@ -9,10 +9,10 @@ from p3o_datasets import DriverKind, Episode, Setup, make_episode
 from p3o_datasets.store.schema import DRIVER_KINDS
 from p3o_teleop.envs.laps import Progress
 from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver
-from p3o_teleop.envs.target import Box2DEnv, play
-from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track, make_track
-from p3o_teleop.spec import DRIVING_SEEDS, Actions, Pose, as_actions
-from p3o_teleop.variants import Variant
+from p3o_teleop.envs.target import TargetEnv, TargetLike, load_target, play
+from p3o_teleop.errors import BadInputError
+from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track
+from p3o_teleop.spec import DRIVING_SEEDS, Actions, as_actions
 
 Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
 """The kind of scripted episode. docs/experiments.md describes each."""
@@ -20,12 +20,12 @@ Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
 _MAX_FRAMES, _RANDOM_FRAMES = 4000, 1400
 _LAPS_PER_SEED = 1000
 
-Choose = Callable[[Box2DEnv], tuple[Actions, DriverKind]]
+Choose = Callable[[TargetEnv], tuple[Actions, DriverKind]]
 """Returns the next action, and who chose it."""
 
 
 def scripted_lap(
-    variant: Variant, seed: int, lap: int, driving: Driving = "keys", frames: int = _MAX_FRAMES
+    variant: TargetLike, seed: int, lap: int, driving: Driving = "keys", frames: int = _MAX_FRAMES
 ) -> Episode:
     track_seed = DRIVING_SEEDS[(seed * _LAPS_PER_SEED + lap) % len(DRIVING_SEEDS)]
     rng = np.random.default_rng(track_seed)
@@ -38,10 +38,18 @@ def scripted_lap(
     return make_episode(episode.info, episode.ending, **arrays)
 
 
-def record(variant: Variant, seed: int, choose: Choose, frames: int, share: float = 1) -> Episode:
+def record(
+    variant: TargetLike, seed: int, choose: Choose, frames: int, share: float = 1
+) -> Episode:
     """Drive for so many frames, or until more than that share of the lap is behind the car."""
-    env = Box2DEnv(variant)
+    target = load_target(variant)
+    env = target.make_env(timed=False)
     env.reset(seed)
+    if env.track is None:
+        raise BadInputError(
+            f"{target.variant.name} is not built on CarRacing, so the scripted driver has no track "
+            'to follow; record episodes with p3o drive, and give them as "store"'
+        )
     observations, poses, steps, drivers = [env.observe()], [env.pose], [], []
     progress = Progress(env.track)
 
@@ -52,39 +60,48 @@ def record(variant: Variant, seed: int, choose: Choose, frames: int, share: floa
 
     for step in play(env, drive, frames):
         observations.append(env.observe())
+        assert env.pose
         poses.append(env.pose)
         steps.append(step)
-        progress.update(poses[-1])
+        progress.update(env.pose)
         if progress.finished or progress.share > share:
             break
+    setup = Setup(
+        variant=target.variant,
+        seed=seed,
+        look_seed=seed,
+        driver="scripted",
+        conversion=env.conversion,
+    )
     return make_episode(
-        Setup(variant=variant, seed=seed, look_seed=seed, driver="scripted"),
+        setup,
         "lap" if progress.finished else "kept",
         observations=np.stack(observations),
-        poses=np.array(poses, np.float32),
         actions=np.stack([step.action for step in steps]),
         rewards=np.array([step.reward for step in steps]),
         drivers=np.array(drivers, np.uint8),
+        **({} if target.variant.environment else {"poses": np.array(poses, np.float32)}),
     )
 
 
 def _driver(track_seed: int, driving: Driving, rng: np.random.Generator) -> Choose:
-    scripted, track = ScriptedDriver(track_seed, analog=driving == "analog"), make_track(track_seed)
-    track = _half_off_the_road(track) if driving == "poor" else track
+    scripted = ScriptedDriver(track_seed, analog=driving == "analog")
     keys = np.column_stack(
         [rng.integers(-1, 2, _RANDOM_FRAMES), rng.random((_RANDOM_FRAMES, 2)) < (0.5, 0.05)]
     ) * (1, GAS_KEY, BRAKE_KEY)
 
-    def act(frame: int, pose: Pose) -> Actions:
+    def act(env: TargetEnv) -> Actions:
+        frame, track, pose = env.frame, env.track, env.pose
+        assert track and pose
         if driving == "random":
             return as_actions(keys[frame // 10])
         if driving == "poor" and frame < 300:
             return as_actions([0, 0, 0])
         if driving == "poor" and 500 <= frame < 540:
             return as_actions([1, 1, 0])
-        return scripted.act(track, pose)
+        return scripted.act(_half_off_the_road(track) if driving == "poor" else track, pose)
 
-    return lambda env: (act(env.frame, env.pose), "scripted")
+    return lambda env: (act(env), "scripted")
 
 
 def _half_off_the_road(track: Track) -> Track:

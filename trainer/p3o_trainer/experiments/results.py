@@ -36,6 +36,7 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     store: str | None = None
     """A store whose first `laps` episodes in the variant replace the scripted ones."""
     source: str = "source"
+    offline: bool = False
     frames: Annotated[int, Meta(gt=0)] | None = None
     seconds: Annotated[float, Meta(gt=0)] | None = None
     tracks: Annotated[int, Meta(ge=1, le=len(TEST_SEEDS))] = 20
@@ -46,6 +47,7 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         return RunConfig(
             method=self.method,
             seed=self.seed,
+            offline=self.offline,
             seconds=self.seconds,
             frames=self.frames,
             settings=self.settings,

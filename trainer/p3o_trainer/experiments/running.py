@@ -123,7 +123,7 @@ def _task(group: Group, laps: dict[Lap, Future[bytes]], keep_policy: bool) -> Ta
     first = group[0]
     return Task(
         config=first.config,
-        variants=[each.variant for each in group],
+        targets=[each.target for each in group],
         tracks=first.cell.tracks,
         source=first.source,
         episodes=[

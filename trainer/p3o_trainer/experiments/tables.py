@@ -131,7 +131,7 @@ def _follows_paper(cell: Cell) -> bool:
     full_laps = cell.laps == _PAPER_LAPS and cell.driving in ("keys", "analog")
     return (
         (full_laps or cell.method in _NEED_NO_LAPS)
-        and not (cell.settings or cell.seconds)
+        and not (cell.settings or cell.seconds or cell.offline)
         and (cell.frames is None or cell.frames >= _PAPER_MIN_FRAMES)
     )
 

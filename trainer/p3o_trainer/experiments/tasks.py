@@ -1,5 +1,6 @@
 """The work that a worker does. A task carries all its inputs, so workers need no shared disk."""
 
+import dataclasses
 import hashlib
 import tempfile
 import threading
@@ -14,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p3o_datasets import episode_from_bytes, episode_to_bytes
+from p3o_teleop.envs.target import ExternalTarget, Target, load_target
 from p3o_teleop.errors import P3OError, TooLowError
 from p3o_teleop.utils.plugins import PluginCode, isolated_imports
 from p3o_teleop.variants import Variant
@@ -49,11 +51,23 @@ def code_digest() -> str:
     return digest.hexdigest()
 
 
+PortableTarget = Variant | PluginCode
+"""A variant, or the code of a user's own environment."""
+
+
+def _install(target: PortableTarget, folder: Path) -> Target:
+    if isinstance(target, Variant):
+        return load_target(target)
+    installed = load_target(target.install(folder))
+    assert isinstance(installed, ExternalTarget)
+    return dataclasses.replace(installed, cores=1)  # The other cores have tasks of their own.
+
+
 class Task(Struct):
     """One training run. A method that never sees its target is scored in several variants."""
 
     config: RunConfig
-    variants: list[Variant]
+    targets: list[PortableTarget]
     tracks: int
     source: bytes
     episodes: list[bytes]
@@ -67,15 +81,16 @@ Answer = list[tuple[Outcome, bytes | None]] | str
 
 
 class Lap(Struct, frozen=True):
-    variant: Variant
+    target: PortableTarget
     seed: int
     lap: int
     driving: Driving
 
 
 def drive(lap: Lap) -> bytes:
-    with _ONE_AT_A_TIME:
-        return episode_to_bytes(scripted_lap(lap.variant, lap.seed, lap.lap, lap.driving))
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder, isolated_imports():
+        target = _install(lap.target, Path(folder))
+        return episode_to_bytes(scripted_lap(target, lap.seed, lap.lap, lap.driving))
 
 
 def work(task: Task) -> Answer:
@@ -93,7 +108,8 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
     started, config = time.perf_counter(), task.config
     if task.plugin:
         config = replace(config, method=task.plugin.install(folder / "code"))
-    runner = Runner.create(folder / "run", task.variants[0], config, task.source)
+    targets = [_install(each, folder / f"target-{i}") for i, each in enumerate(task.targets)]
+    runner = Runner.create(folder / "run", targets[0].variant, config, task.source)
     with suppress(TooLowError):  # A low score is a result like any other.
         train(runner, map(episode_from_bytes, task.episodes), started, show_progress=False)
     spent, policy = runner.state.spent, runner.load_best()
@@ -103,8 +119,8 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
         if metric.score is not None and runner.method.drives_in_target
     ]
     answer = []
-    for variant in task.variants:
-        scores = evaluate(policy, variant, task.tracks, cores=1, show_progress=False).scores
+    for target in targets:
+        scores = evaluate(policy, target, task.tracks, cores=1, show_progress=False).scores
         outcome = Outcome(
             scores=[round(score, 1) for score in scores],
             seconds=round(spent.seconds, 1),
@@ -112,5 +128,6 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
             repeat=policy.agent.config.repeat,
             curve=curve,
         )
-        answer.append((outcome, encode_policy(policy.agent, variant) if task.keep_policy else None))
+        kept = encode_policy(policy.agent, target.variant) if task.keep_policy else None
+        answer.append((outcome, kept))
     return answer
