@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector.utils import CloudpickleWrapper
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from p3o_teleop.envs.external import EnvPool, Hold, Reset
 from p3o_teleop.errors import BadInputError
@@ -196,6 +196,8 @@ class _ExternalEnv(TargetEnv):
 
     def __init__(self, pool: EnvPool) -> None:
         self._pool = pool
+        self._track: Track | None = None
+        self._track_rows: NDArray[np.float64] | None = None
 
     def picture(self) -> Pixels:
         return self._reading.picture
@@ -219,7 +221,7 @@ class _ExternalEnv(TargetEnv):
     def _reset(self) -> None:
         (self._reading,) = self._pool.run({0: Reset(self.seed)})
         self.conversion, self._track_rows = self._reading.conversion, self._reading.track
-        self._track: Track | None = None
+        self._track = None
 
     def _advance(self, action: Actions) -> Step:
         started = time.perf_counter()
@@ -309,7 +311,7 @@ def load_target(target: TargetLike, given: Iterable[Target] = ()) -> Target:
     """Accept a target, FILE.py:NAME, a function that makes an environment, or a variant.
 
     A `Variant` may come from a store, a run or a message, so it never loads code. If it stands for
-    an environment, the result can be run only if it is one of the targets that the user has `given`.
+    an environment, the result can run only if it is among the targets that the user has `given`.
     """
     if isinstance(target, Target):
         return target

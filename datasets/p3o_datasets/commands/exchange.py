@@ -91,7 +91,9 @@ def import_episodes(
     mapping = parse_action_map(actions) if actions else None
     if target := _target(variant):
         target.check()
-    options = Options(target and target.variant, driver, name, stride, mapping, frame_after_action)
+    options = Options(
+        target.variant if target else None, driver, name, stride, mapping, frame_after_action
+    )
     report = importing.import_episodes(paths, store, options, dry_run=dry_run)
     would = "would be " * dry_run
     summary = f"{count(len(report.added))} {would}added to {store}, "

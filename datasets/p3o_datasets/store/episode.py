@@ -232,6 +232,8 @@ def make_episode(setup: Setup, ending: Ending, **arrays: NDArray[Any]) -> Episod
     """Make an episode in memory from `observations`, `actions` and any of the other arrays."""
     driver = np.full(len(arrays["actions"]), DRIVER_KINDS.index(setup.driver), np.uint8)
     arrays.setdefault("drivers", driver)
+    if setup.variant.environment:  # Its track does not follow from its seed.
+        arrays.pop("poses", None)
     info = describe(setup, ending, arrays, len(arrays["observations"]))
     require_storable(info)
     return Episode(info, Labels(), encode_arrays(info, arrays).__getitem__)

@@ -96,8 +96,6 @@ def redraw(episode: Episode, variant: TargetLike) -> Episode:
     }
     arrays.update(observations=observations, poses=poses, rewards=rewards[1:])
     arrays["drivers"] = episode.driver_codes()
-    if target.variant.environment:
-        del arrays["poses"]
     redrawn = make_episode(setup, episode.ending, **arrays)
     return Episode(redrawn.info, episode.labels, redrawn.read)
 

@@ -80,7 +80,7 @@ def record(
         actions=np.stack([step.action for step in steps]),
         rewards=np.array([step.reward for step in steps]),
         drivers=np.array(drivers, np.uint8),
-        **({} if target.variant.environment else {"poses": np.array(poses, np.float32)}),
+        poses=np.array(poses, np.float32),
     )
 
 
