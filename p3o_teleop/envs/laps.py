@@ -5,10 +5,13 @@ import math
 import numpy as np
 
 from p3o_teleop.sim.track import HALF_WIDTH, Track
-from p3o_teleop.spec import Pose
+from p3o_teleop.spec import FPS, Pose
 
 LINE_HALF_WIDTH = 4 * HALF_WIDTH
 """The finish line reaches onto the grass, so a wide last corner still ends the lap."""
+FINISHED_SHARE, GIVE_UP_FRAMES = 0.95, 5 * FPS
+"""An agent finishes a lap by touching this share of its tiles. It has no time limit, but once the
+standard episode is over it must never go this long without a new tile."""
 
 
 def nearest_tile(track: Track, pose: Pose) -> tuple[int, float]:

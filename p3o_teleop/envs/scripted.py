@@ -6,7 +6,7 @@ import numpy as np
 
 from p3o_teleop.envs.laps import nearest_tile, turn_between
 from p3o_teleop.sim.track import Track
-from p3o_teleop.spec import STEERING_LOCK, Actions, Pose, as_actions
+from p3o_teleop.spec import FPS, STEERING_LOCK, ZOOM_IN_FRAMES, Actions, Pose, as_actions
 
 GAS_KEY, BRAKE_KEY = 0.2, 0.8
 """How far the keys press the pedals."""
@@ -16,17 +16,25 @@ CRUISE_SPEEDS = (35.0, 46.0)
 SHORTEST_PRESS, SHORTEST_GAP = 3, 5
 """The shortest key press and the shortest gap between presses, in frames."""
 
+STRAY_DISTANCE, STOPPED_SPEED = 5.0, 10.0
+"""The supervisor sees trouble if the car is this far from the centre line, or this slow."""
+REACTION_FRAMES, HOLD_FRAMES = FPS // 5, FPS // 2
+"""It takes over once trouble has lasted 0.2 s, and hands back 0.5 s after the trouble ends."""
+TAKEOVER_FRAME_LIMIT = 5 * FPS
+"""It drives for at most this long in one episode."""
+
 
 class ScriptedDriver:
     """Drives one episode, or one correction from wherever the car is. Call `act` on every frame.
 
-    With `analog` it moves a stick and triggers smoothly instead of pressing keys.
+    With `analog` it moves a stick and triggers smoothly instead of pressing keys. Unless `waits`
+    is false, it hesitates at the start line.
     """
 
-    def __init__(self, seed: int, *, analog: bool = False) -> None:
+    def __init__(self, seed: int, *, analog: bool = False, waits: bool = True) -> None:
         self._rng = np.random.default_rng(seed)
         self._analog = analog
-        self._idle = int(self._rng.integers(*IDLE_FRAMES))
+        self._idle = int(self._rng.integers(*IDLE_FRAMES)) * waits
         self._cruise = self._rng.uniform(*CRUISE_SPEEDS)
         self._drift = 0.0
         """How far right of the centre line it aims, in world units."""
@@ -86,3 +94,40 @@ class ScriptedDriver:
         self._steer += 0.5 * (np.clip(0.5 * error, -STEERING_LOCK, STEERING_LOCK) - self._steer)
         gas, brake = np.clip([0.04 * shortfall, -0.04 * (shortfall + 6)], 0, [0.4, BRAKE_KEY])
         return as_actions([self._steer, gas, brake])
+
+
+class ScriptedSupervisor:
+    """Watches another driver and takes over late, as a person does. Call `act` on every frame."""
+
+    def __init__(self, seed: int, *, analog: bool = False) -> None:
+        self._seed, self._analog = seed, analog
+        self._driver: ScriptedDriver | None = None
+        self._frame = self._trouble_frames = self._calm_frames = 0
+        self._takeover_frames = 0
+
+    def act(self, track: Track, pose: Pose) -> Actions | None:
+        """Return the supervisor's action, or None while the other driver keeps control."""
+        self._frame += 1
+        if self._in_trouble(track, pose):
+            self._trouble_frames, self._calm_frames = self._trouble_frames + 1, 0
+        else:
+            self._trouble_frames, self._calm_frames = 0, self._calm_frames + 1
+        if self._driver is None and self._trouble_frames > REACTION_FRAMES:
+            self._driver = ScriptedDriver(
+                self._seed + self._frame, analog=self._analog, waits=False
+            )
+        elif self._calm_frames > HOLD_FRAMES:
+            self._driver = None
+        self._takeover_frames += self._driver is not None
+        return self._driver.act(track, pose) if self._driver else None
+
+    @property
+    def has_had_enough(self) -> bool:
+        """Whether to end the episode here, so that the agent learns before it is corrected more."""
+        return self._takeover_frames >= TAKEOVER_FRAME_LIMIT
+
+    def _in_trouble(self, track: Track, pose: Pose) -> bool:
+        tile, distance = nearest_tile(track, pose)
+        askew = abs(turn_between(float(track.headings[tile]), pose.angle))
+        stopped = pose.speed < STOPPED_SPEED and self._frame > ZOOM_IN_FRAMES
+        return distance > STRAY_DISTANCE or askew > math.pi / 3 or stopped

@@ -37,7 +37,7 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 
 DEFAULT_METHOD = "p3o-repaint"
 METHOD_NAMES = (
-    DEFAULT_METHOD, "p3o", "bc", "ppo-ft", "ppo", "lusr", "wappo", "zero-shot", "random",
+    DEFAULT_METHOD, "p3o", "bc", "bc-ppo", "ppo-ft", "ppo", "lusr", "wappo", "zero-shot", "random",
     "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2",
 )  # fmt: skip
 
@@ -66,6 +66,45 @@ class Metric(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Seeds of the training tracks where the agent lately did worst, worst first."""
     stats: dict[str, float] = {}
     """The learner's diagnostics by name, such as PPO's entropy and clip fraction."""
+
+
+class RoundResult(Struct, frozen=True):
+    score: float
+    ci95: float | None
+    laps_finished: float | None
+    """The share of laps finished with no time limit."""
+
+
+class Round(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The driving that a run had to learn from, between two changes of its demonstrations."""
+
+    episodes: int = 0
+    """The number of episodes that were driven without the agent."""
+    seconds: float = 0.0
+    """All the usable driving, takeovers included."""
+    takeovers: int = 0
+    takeover_seconds: float = 0.0
+    restores: int | None = None
+    """The earlier round whose policy this round brought back, instead of training."""
+    from_metric: int = 0
+    result: RoundResult | None = None
+    """How its policy drove on the fast engine, if the trainer service has measured that."""
+    measured_at: int | None = None
+    """The number of metrics that the run had then."""
+
+    def takeovers_since(self, before: "Round | None") -> int:
+        return max(self.takeovers - (before.takeovers if before else 0), 0)
+
+    def change_from(self, before: "Round | None") -> str:
+        """Say what began this round, such as "+12 s of corrections"."""
+        if self.restores:
+            return f"round {self.restores} restored"
+        sign, before = "+" * (before is not None), before or Round()
+        episodes = self.episodes - before.episodes
+        corrections = self.takeover_seconds - before.takeover_seconds
+        changes = [f"{sign}{episodes} episode{'s' * (episodes > 1)}"] * (episodes > 0)
+        changes += [f"{sign}{corrections:.1f} s of corrections"] * (corrections > 0)
+        return ", ".join(changes) or f"{self.seconds - before.seconds:+.1f} s of driving"
 
 
 Name = Annotated[str, Meta(max_length=200)]
@@ -116,6 +155,16 @@ class Status(Message, frozen=True):
     """How many of the job's episodes the trainer holds, without the deleted ones."""
     lap_score: float | None = None
     """The score of the latest episode, on Gymnasium's engine."""
+    rounds: tuple[Round, ...] = ()
+    rivals: tuple[str, ...] = ()
+    """The names of the policies that previews can race the agent against."""
+
+
+SOURCE_RIVAL = "before training"
+
+
+def round_rival(number: int) -> str:
+    return f"round {number}"
 
 
 class Decision(Message, frozen=True):
@@ -136,18 +185,21 @@ class Decision(Message, frozen=True):
 
 
 class Preview(Message, frozen=True):
-    """One frame of the agent and the unprompted source on one track, on the fast engine."""
+    """One frame of the agent and its rival on one track, on the fast engine."""
 
     track_seed: Count
     look_seed: Count
     frame: Count
     agent: Pose
-    source: Pose
+    rival: Pose
+    """With no rival, this is the agent's pose."""
     ghost: Pose | None
     """The pose in the latest episode at this frame, if this is that episode's track."""
     decision: Decision
     decided: bool = True
     """If false, `decision` is sent empty to save bandwidth, and the link repeats the last one."""
+    rival_name: str = SOURCE_RIVAL
+    """It is empty if there is no rival."""
 
 
 # Requests from a window to a trainer.
@@ -168,6 +220,8 @@ class Watch(Message, frozen=True):
     run_id: Name = ""
     """The run that `since` counts in."""
     since: Count = 0
+    rival: Name = SOURCE_RIVAL
+    """One of the status's `rivals`. With any other name, the agent drives alone."""
 
 
 class Fetch(Message, frozen=True):
@@ -223,7 +277,17 @@ class Restart(Message, frozen=True):
     """The run to replace. If it is no longer the current run, the request has no effect."""
 
 
-JobRequest = Watch | Fetch | Open | Check | Remove | Upload | Pause | Restart
+class Restore(Message, frozen=True):
+    """Bring back the policy of an earlier round."""
+
+    job: Name
+    run_id: Name
+    round: Count
+    rounds: Count
+    """The number of rounds that the run has. If it has another, the request has no effect."""
+
+
+JobRequest = Watch | Fetch | Open | Check | Remove | Upload | Pause | Restart | Restore
 Request = Pair | JobRequest
 
 
@@ -307,6 +371,8 @@ class Frame(Message, frozen=True):
     rgb: bytes
     first: bool
     """Whether the policy must be reset before this frame."""
+    applied: tuple[float, float, float] | None = None
+    """The action that led to this frame, which in a takeover is not the agent's."""
 
 
 class Action(Message, frozen=True):
@@ -330,6 +396,7 @@ class TrainRequest(Message, frozen=True):
     """It changes when the run, an episode or a label does."""
     train: bool
     """If false, the worker opens the run but does not train it."""
+    restore: Restore | None = None
 
 
 class WorkerReady(Message, frozen=True):
@@ -354,6 +421,9 @@ class PreviewRequest(Message, frozen=True):
     store: str = ""
     lap: str = ""
     """The id of the episode in that store whose track to use, and to show as a ghost."""
+    rival: str = ""
+    """The policy file to race against, if any."""
+    rival_name: str = ""
 
 
 class Envelope(Struct, frozen=True):

@@ -11,7 +11,7 @@ from p3o_datasets import Store, require_room_for_store
 from p3o_recorder.background import StoreThread, save_in_background
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.keyboard import GIF
-from p3o_recorder.link import InferenceClient, Link, open_link
+from p3o_recorder.link import InferenceClient, Link, open_link, open_watch
 from p3o_recorder.methods import method_info
 from p3o_recorder.notices import Notices
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
@@ -21,6 +21,7 @@ from p3o_recorder.recording.recorder import Recorder
 from p3o_recorder.recording.session import Departure
 from p3o_recorder.screens.drive import DriveScreen
 from p3o_recorder.screens.home import HomeScreen
+from p3o_recorder.screens.replay.agent_actions import AgentActions
 from p3o_recorder.screens.replay.editor import Editor
 from p3o_recorder.screens.replay.screen import ReplayScreen
 from p3o_recorder.screens.watch import WatchScreen
@@ -113,10 +114,11 @@ class Application(AppLoop):
         self.home.variant = target.variant
         return self.recorder
 
-    def follow(self, link: Link) -> None:
+    def follow(self, link: Link) -> WatchScreen:
         """Show a run that this window does not train on the Watch screen."""
         self._load_kernels(load_variant(DEFAULT_VARIANT))
         self.watch = self._screens["Watch"] = WatchScreen(link, self.notices)
+        return self.watch
 
     def open(self, tab: str) -> Screen:
         if tab not in self._screens:
@@ -153,6 +155,7 @@ class Application(AppLoop):
         tabs, at_home = self._tabs(), self.tab == "Home"
         after, before = (tabs[(tabs.index(self.tab) + step) % len(tabs)] for step in (1, -1))
         table = self._training_bindings() if self.tab != "Replay" else []
+        table += self._rival_bindings(self.watch) if self.watch and self.tab == "Watch" else []
         table += [
             KeyBinding(
                 "Tab",
@@ -179,7 +182,8 @@ class Application(AppLoop):
 
     def _make_screen(self, tab: str) -> Screen:
         if tab == "Replay":
-            return ReplayScreen(self._resources.enter_context(closing(Editor(self.store))))
+            editor = self._resources.enter_context(closing(Editor(self.store)))
+            return ReplayScreen(editor, self._open_agent_actions)
         recorder = self.recorder or self.start_recording(
             load_target(self.home.variant), self.home.method
         )
@@ -192,6 +196,11 @@ class Application(AppLoop):
         history = self.watch.history if self.watch else None
         agent = self._agent if tab == "Correct" else None
         return DriveScreen(recorder, self.controls, self.store, history, agent)
+
+    def _open_agent_actions(self) -> AgentActions:
+        """Use the run that this window trains or follows, or else the newest run."""
+        link = self.watch.link if self.watch else self._resources.enter_context(open_watch(None))
+        return self._resources.enter_context(closing(AgentActions(InferenceClient(link))))
 
     def _try(self, action: Callable[..., object], *arguments: object) -> None:
         """Run an action, and show a failure such as a read-only store in the banner."""
@@ -251,6 +260,37 @@ class Application(AppLoop):
                 )
             )
         return table
+
+    def _rival_bindings(self, watch: WatchScreen) -> list[KeyBinding]:
+        status = watch.link.status
+        if watch.round is None:
+            choose = partial(self._choose_rival, watch)
+            return [KeyBinding("V", "Choose whom to race", choose, "race")] * bool(status.rivals)
+        if watch.link is not self.link or watch.round >= len(status.rounds):
+            return []
+        text = "Restore this round's agent. No round is lost"
+        return [KeyBinding("B", text, partial(self._restore, watch.link, watch.round), "restore")]
+
+    def _restore(self, link: Link, number: int) -> None:
+        link.restore(number)
+        self.notices.tell(f"Restoring the agent of round {number}, as a new round.")
+
+    def _choose_rival(self, watch: WatchScreen) -> None:
+        choices: list[tuple[str, str, str | None]] = [
+            ("automatic", "The previous round, whichever that is", None),
+            ("nobody", "The agent drives alone", ""),
+        ]
+        for name in watch.link.status.rivals:
+            kind, _, which = name.partition(" ")
+            if kind == "run":
+                choices.append((kind, which, name))
+            else:
+                text = "The agent after that round" if kind == "round" else "The pretrained policy"
+                choices.append((name, text, name))
+        # A menu holds three columns. Older rounds can be raced from the table of rounds.
+        shown = choices[:35] + choices[35:][-10:]
+        rows = [KeyBinding(key, text, partial(watch.race, name)) for key, text, name in shown]
+        self.open_menu(Menu("Race", "Both drive the same track at the same time.", rows))
 
     def _correct_at(self, place: Departure) -> None:
         screen = self.open("Correct")

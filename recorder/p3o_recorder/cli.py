@@ -10,6 +10,7 @@ from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.ui.window import Window, has_display
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.protocol.messages import Device
+from p3o_teleop.spec import FPS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count
 
@@ -25,22 +26,25 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
 
         report = run_drive(options, target, window, stop)
     lines = [f"Kept {count(report.episodes)} in {options.store}"]
+    if options.corrections:
+        lines.append(f"The scripted supervisor took over for {report.takeover_frames / FPS:.1f} s")
     if report.run:
         lines.append(f"The run is {report.run}")
     console.report(report, "\n".join(lines), json=options.json)
 
 
-def watch(target: str | None = None, /) -> None:
+def watch(target: str | None = None, /, against: Path | None = None) -> None:
     """Watch the agent drive beside its learning curve.
 
     Args:
         target: A run's folder, or the HOST:PORT of a `p3o serve`. By default, your own running
             trainer, or else the newest run.
+        against: The folder of another run, which the agent races on the same tracks.
     """
     from p3o_recorder.launch import run_watch
 
     with StopSignal() as stop:
-        run_watch(target, stop)
+        run_watch(target, against, stop)
 
 
 def demo(
@@ -67,7 +71,11 @@ def demo(
 
 
 def replay(
-    store: Path = DEFAULT_STORE, /, episode: str | None = None, variant: str | None = None
+    store: Path = DEFAULT_STORE,
+    /,
+    episode: str | None = None,
+    variant: str | None = None,
+    run: str | None = None,
 ) -> None:
     """Play, label and trim recorded episodes. F1 in the window lists the keys.
 
@@ -75,8 +83,9 @@ def replay(
         store: A store's folder, or a zip of it, which can be watched but not labelled.
         episode: The id, or its start, of the episode to open. Default: the newest.
         variant: Redraw the episodes in this variant, if they have a track and poses.
+        run: Draw the actions of this run's agent over the driver's. C does so for the newest run.
     """
     from p3o_recorder.launch import run_replay
 
     with StopSignal() as stop:
-        run_replay(store, episode, variant, stop)
+        run_replay(store, episode, variant, run, stop)

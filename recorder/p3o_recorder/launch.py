@@ -30,6 +30,8 @@ class DriveReport(Struct, frozen=True):
     skipped_pictures: int = 0
     previews: int = 0
     run: str | None = None
+    takeover_frames: int = 0
+    """The number of kept frames in which the person or the supervisor had taken over."""
 
 
 def run_drive(
@@ -51,14 +53,14 @@ def run_drive(
         else:
             with window:
                 app = Application(window, stop, resources, options, link)
-                if target:
-                    app.start_recording(target, options.method)
+                if target or options.corrections:
+                    app.start_recording(target or load_target(DEFAULT_VARIANT), options.method)
                     app.open("Drive")
                 app.run()
             if app.recorder is None:
                 return DriveReport(options.store)
             recorder, pacer = app.recorder, app.pacer
-            if options.seconds or options.laps:
+            if options.seconds or options.laps or options.corrections:
                 recorder.report_trainer()
     return _report(recorder, pacer)
 
@@ -75,28 +77,37 @@ def _report(recorder: Recorder, pacer: Pacer) -> DriveReport:
         skipped_pictures=pacer.skipped_pictures,
         previews=link.previews if link else 0,
         run=link.status.run if link and link.status.run else None,
+        takeover_frames=sum(lap.corrected_frames for lap in kept),
     )
 
 
-def run_watch(target: str | None, stop: StopSignal) -> None:
+def run_watch(target: str | None, against: Path | None, stop: StopSignal) -> None:
     fix = "use a desktop, or score the run with `p3o eval`"
     with ExitStack() as resources:
-        link = resources.enter_context(open_watch(target))
+        link = resources.enter_context(open_watch(target, against))
         with Window("p3o watch", fix) as window:
             app = Application(window, stop, resources, DriveOptions())
-            app.follow(link)
+            watch = app.follow(link)
+            watch.rival = f"run {against.resolve().name}" if against else None
             app.open("Watch")
             app.run()
 
 
-def run_replay(path: Path, episode: str | None, variant: str | None, stop: StopSignal) -> None:
+def run_replay(
+    path: Path, episode: str | None, variant: str | None, run: str | None, stop: StopSignal
+) -> None:
     store, redraw_in = open_store(path), load_variant(variant) if variant else None
     require_episodes(store)
     first = find_episode(store, episode) if episode else None
     fix = f"`p3o data` lists, labels and exports {path} without one"
-    with ExitStack() as resources, Window("p3o replay", fix) as window:
+    with ExitStack() as resources:
+        link = resources.enter_context(open_watch(run)) if run else None
+        window = resources.enter_context(Window("p3o replay", fix))
         app = Application(window, stop, resources, DriveOptions(store=path), store=store)
         screen = app.open("Replay")
         assert isinstance(screen, ReplayScreen)
         screen.editor.run(screen.editor.start_at, first, redraw_in)
+        if link:
+            app.follow(link)
+            screen.toggle_agent()
         app.run()

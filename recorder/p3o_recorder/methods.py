@@ -30,6 +30,11 @@ _METHODS = {
         True,
         False,
     ),
+    "bc-ppo": MethodInfo(
+        "Copies your driving from scratch, then practises by PPO until it outdrives you.",
+        True,
+        False,
+    ),
     "ppo-ft": MethodInfo(
         "Fine-tunes the pretrained policy by PPO, from reward alone. It ignores your driving.",
         False,

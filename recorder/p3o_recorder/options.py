@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from p3o_datasets import require_room_for_store
 from p3o_datasets.store.schema import NAME_LIMIT
+from p3o_recorder.methods import method_info
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import Device, require_method
 from p3o_teleop.spec import DRIVING_SEEDS
@@ -18,6 +19,7 @@ DEFAULT_VARIANT = "env6"
 """The source policy fails in this variant."""
 _RANGES = {
     "laps": (1, 1_000_000),
+    "corrections": (0, 1_000_000),
     "seed": (0, DRIVING_SEEDS[-1]),
     "seconds": (0.1, 1_000_000_000),
     "dead_zone": (0.01, 0.9),
@@ -38,6 +40,9 @@ class DriveOptions(Struct, frozen=True):
     """The driver's name, which is stored with each episode."""
     laps: int | None = None
     """Stop after keeping this many episodes. With --headless the default is 1."""
+    corrections: int = 0
+    """After the scripted laps (default: 1), the agent drives this many more while a scripted
+    supervisor takes over where needed. It learns after each."""
     seed: int | None = None
     """The first track, random by default. A seed below 1,000,000 is added to 1,000,000."""
     method: str | None = None
@@ -81,11 +86,15 @@ class DriveOptions(Struct, frozen=True):
             require_method(self.method)
         if self.headless and self.driver == "human":
             raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
-        self._refuse_unused(self.trainer == "none", "a trainer", "method", "seconds", "only")
+        self._refuse_unused(
+            self.trainer == "none", "a trainer", "method", "seconds", "only", "corrections"
+        )
         self._refuse_unused(self.trainer != "embedded", "--trainer embedded", "workspace", "device")
         self._refuse_unused(self.headless, "a window", "throttle", "dead_zone", "curve")
         self._refuse_unused(not self.headless, "--headless", "realtime")
-        self._refuse_unused(self.driver != "scripted", "--driver scripted", "analog")
+        self._refuse_unused(self.driver != "scripted", "--driver scripted", "analog", "corrections")
+        if self.corrections and self.method and not method_info(self.method).learns_from_driving:
+            raise BadInputError(f"{self.method} ignores takeovers; drop --corrections")
         require_room_for_store(self.store)
 
     def _refuse_unused(self, unused: bool, needs: str, *fields: str) -> None:

@@ -21,7 +21,16 @@ from p3o_recorder.ui import theme
 from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import POINT_LIMIT, summarise
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.messages import METHOD_NAMES, Decision, Metric, Preview, State, Status
+from p3o_teleop.protocol.messages import (
+    METHOD_NAMES,
+    Decision,
+    Metric,
+    Preview,
+    Round,
+    RoundResult,
+    State,
+    Status,
+)
 from p3o_teleop.sim.track import make_track
 from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN
@@ -67,8 +76,13 @@ class ShownLink(SimpleNamespace):
         )
         self.teach = self.sync_now = self.pause = self.resume = lambda *_: None
         self.asked = []
+        self.restore = self.asked.append
         self.restart = partial(self.asked.append, "restart")
         self.switch_method = self.asked.append
+
+    def race(self, rival):
+        if rival != self.preview.rival_name:
+            self.preview = replace(self.preview, rival_name=rival)
 
 
 class Proofreader(Canvas):
@@ -156,10 +170,38 @@ def test_watch_shows_the_source_only_for_a_method_that_has_one(make_rig, size, m
     link = ShownLink()
     link.status = replace(link.status, method=method)
     rig = make_rig(link=link, tab="Watch")
-    rig.tick()
+    rig.tick(2)
     text = proofread(rig, size)
     assert all(words in text for words in ("episode: 861", "step 2", "steering", "The agent now"))
     assert ("Before training" in text) == compared
+
+
+def test_rounds_are_listed_raced_and_restored(make_rig, size):
+    link = ShownLink()
+    first = Round(episodes=1, seconds=28, result=RoundResult(402, 80, 0.35))
+    second = replace(first, seconds=40, takeovers=9, takeover_seconds=12, from_metric=20)
+    second = replace(second, result=RoundResult(640, 25, 0.93))
+    rivals = "before training", "round 1", "run 20270101-120000-p3o-repaint-abcdef"
+    link.status = replace(link.status, state=State.FINISHED, rounds=(first, second), rivals=rivals)
+    rig = make_rig(link=link, tab="Watch")
+    rig.tick(2)
+    text = proofread(rig, size)
+    assert "Round 1" in text
+    assert "1 episode: 35% → +12.0 s of corrections: 93%" in text
+    rig.tap("v")
+    click_on(rig, rivals[2][4:])
+    rig.tick()
+    assert link.preview.rival_name == rivals[2]
+    rig.tap("r")
+    assert "2 +12.0 s of corrections 40 s 9 640 ± 25 93%" in proofread(rig, size)
+    rig.tap("b")
+    assert link.asked == []
+    click_on(rig, "1 episode")
+    rig.tap("b")
+    assert link.asked == [1]
+    rig.tap("return")
+    rig.tick()
+    assert link.preview.rival_name == "round 1"
 
 
 def test_watch_pauses_slows_and_rewinds(make_rig):

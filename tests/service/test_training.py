@@ -150,7 +150,7 @@ def test_after_every_episode_is_deleted_the_agent_is_the_source_again(connect, s
     reaches(link, State.WAITING)
     wait_for(lambda: drives_like_source(received[-1]), "the window to get the source")
     wait_for(lambda: drives_like_source(best.read_bytes()), "the run to forget the episode")
-    wait_for(lambda: (now := link.preview).frame > 50 and now.agent == now.source, "the preview")
+    wait_for(lambda: (now := link.preview).frame > 50 and now.agent == now.rival, "the preview")
 
 
 def test_a_second_job_is_kept_and_waits_its_turn(trainer, connect, store, tmp_path):

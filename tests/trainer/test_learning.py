@@ -38,7 +38,7 @@ def test_imitation_gets_a_lost_car_moving_along_the_road(lap, method, updates):
     materials = materials_for(method, lap)
 
     def score():
-        return score_batch(materials.agent, TARGET, range(4), stall_frames=100).mean()
+        return score_batch(materials.agent, TARGET, range(4), stall_frames=100).scores.mean()
 
     before = score()
     train(METHODS[method].stages[0], materials, updates, minibatch_size=32)

@@ -1,15 +1,16 @@
-"""`p3o pretrain`, `p3o transfer` and `p3o eval`."""
+"""`p3o pretrain`, `p3o transfer`, `p3o eval` and `p3o restore`."""
 
 import shlex
 import sys
 import time
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
 from p3o_teleop.envs.target import Engine
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import Device
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils import console
@@ -136,7 +137,7 @@ def transfer(
 
 
 def evaluate(
-    policy: str,
+    policies: Annotated[tuple[str, ...], tyro.conf.arg(metavar="POLICY ...")],
     /,
     *,
     variant: str | None = None,
@@ -147,11 +148,12 @@ def evaluate(
     method: str | None = None,
     json: bool = False,
 ) -> None:
-    """Score a policy over standard 1,000-frame episodes.
+    """Score a policy over standard 1,000-frame episodes, or compare several on the same tracks.
 
     Args:
-        policy: A run, a policy file, "source", or FILE.py:NAME where NAME() returns a policy.
-        variant: A built-in name or a TOML file. By default, the one that the policy learned.
+        policies: A run, RUN@N for its round N, a policy file, "source", or FILE.py:NAME where
+            NAME() returns a policy.
+        variant: A built-in name or a TOML file. By default, the one that the first policy learned.
         tracks: The number of tracks, with one episode on each.
         first_seed: The first track's seed. Only 0 to 999 are test tracks.
         engine: Gymnasium's Box2D, or the fast simulator.
@@ -159,18 +161,17 @@ def evaluate(
         method: The FILE.py:NAME that the run was given, if that method has its own Agent class.
         json: Write the result as JSON.
     """
-    from p3o_trainer.evaluation import scoring
+    if not policies:
+        raise BadInputError('give a policy to score, such as a run or "source"')
+    from p3o_trainer.evaluation import comparison, scoring
 
+    options: dict[str, Any] = {"tracks": tracks, "first_seed": first_seed, "engine": engine}
+    options |= {"source": source, "method": method}
+    if len(policies) > 1:
+        comparison.compare_policies(policies, variant, json=json, **options)
+        return
     with redirect_stdout(sys.stderr):
-        scores = scoring.evaluate(
-            policy,
-            variant,
-            tracks,
-            first_seed=first_seed,
-            engine=engine,
-            source=source,
-            method=method,
-        )
+        scores = scoring.evaluate(policies[0], variant, **options)
     if tracks == 1:
         line = f"{scores.mean:.1f} on track {first_seed} (one track gives no interval)"
     else:
@@ -179,10 +180,43 @@ def evaluate(
             f"over tracks {first_seed}–{first_seed + tracks - 1}"
         )
     line += f" on the {engine} engine"
+    if scores.laps_finished is not None:
+        line += f"; {scores.laps_finished:.0%} of laps finished with no time limit"
     if not scores.unseen:
         kinds = " and ".join(name for name in scores.seed_ranges if name != "test") or "non-test"
         line += f". This is not a test score: it includes {kinds} tracks, which a run may have seen"
     console.report(scores, line, json=json)
+
+
+def restore(
+    run: Path,
+    number: Annotated[int, tyro.conf.arg(metavar="ROUND")],
+    /,
+    *,
+    source: str | None = None,
+    method: str | None = None,
+) -> None:
+    """Make the policy of an earlier round the run's best again. No round is lost.
+
+    Args:
+        run: The run's folder.
+        number: The round, as `p3o report RUN` numbers it.
+        source: The FILE.py:NAME that the run was given, if its source was trained elsewhere.
+        method: The FILE.py:NAME that the run was given, if its method is your own.
+    """
+    from p3o_trainer.runner.runner import Runner
+    from p3o_trainer.runs import Run
+
+    opened = Run.open(run)
+    if (source and not opened.config.source_code) or (
+        method and not is_plugin(opened.config.method)
+    ):
+        raise BadInputError(
+            "--source and --method only repeat a run's FILE.py:NAME; leave them out"
+        )
+    with closing(Runner(opened, "cpu", method, source)) as runner:
+        runner.restore_round(number)
+    console.say(f"{run} has the policy of round {number} again")
 
 
 def _launch() -> float:

@@ -12,7 +12,9 @@ from torch import Tensor
 from p3o_datasets import DamagedError, Episode, spans
 from p3o_datasets.store.schema import CHUNK_FRAMES
 from p3o_teleop.errors import P3OError
+from p3o_teleop.protocol.messages import Round
 from p3o_teleop.spec import (
+    FPS,
     FRAME_SHAPE,
     GAS,
     STEER,
@@ -74,6 +76,21 @@ def select(episodes: Iterable[Episode], only: tuple[str, ...]) -> list[Selection
     return chosen
 
 
+def round_of(chosen: list[Selection]) -> Round:
+    """Count the driving that a round learns from."""
+    corrections = [each for each in chosen if _is_correction(each.episode)]
+    return Round(
+        episodes=len(chosen) - len(corrections),
+        seconds=sum(each.frames for each in chosen) / FPS,
+        takeovers=sum(len(each.used.ranges) for each in corrections),
+        takeover_seconds=sum(each.frames for each in corrections) / FPS,
+    )
+
+
+def _is_correction(episode: Episode) -> bool:
+    return bool((episode.drivers == "agent").any())
+
+
 class DemonstrationLoader:
     """Keeps the images that it last decoded, so a new episode costs only its own frames."""
 
@@ -100,7 +117,7 @@ class DemonstrationLoader:
         actions, usable = torch.tensor(episode.actions), torch.tensor(selection.usable)
         return DemoEpisode(actions, episode.drivers, usable, episode.stride, frames)
 
-    def _flatten(self, chosen: list[Selection]) -> tuple[Tensor, Tensor, Tensor]:
+    def _flatten(self, chosen: list[Selection]) -> tuple[Tensor, ...]:
         keys, parts = [], []
         for (episode, usable), rows in zip(chosen, _thinned(chosen), strict=True):
             keys.append(key := (episode.id, rows.tobytes()))
@@ -108,9 +125,9 @@ class DemonstrationLoader:
             actions = torch.tensor(_decisions(episode.actions, usable, held)[rows])
             try:
                 images = self._images[key] if key in self._images else self._decode(episode, rows)
-                parts.append(
-                    (images, actions, torch.tensor(_on_road(episode, self._rewards)[rows]))
-                )
+                on_road = torch.tensor(_on_road(episode, self._rewards)[rows])
+                takeovers = torch.full_like(on_road, _is_correction(episode))
+                parts.append((images, actions, on_road, takeovers))
             except DamagedError as error:
                 self.damaged[episode.id] = error
         if self.damaged:
@@ -118,10 +135,10 @@ class DemonstrationLoader:
         if not parts:
             raise P3OError("a stage used the demonstrations; give its method needs_demonstrations")
         columns = (torch.cat(column).to(self._device) for column in zip(*parts, strict=True))
-        images, means, on_road = columns
+        images, means, on_road, takeovers = columns
         sizes = [len(part[0]) for part in parts]
         self._images = dict(zip(keys, torch.split(images, sizes), strict=True))
-        return images, means, on_road | ~on_road.any()
+        return images, means, on_road | ~on_road.any(), takeovers
 
     def _decode(self, episode: Episode, rows: Rows) -> Tensor:
         batches = np.array_split(rows, len(rows) // _DECODE_FRAMES + 1)

@@ -16,7 +16,7 @@ from p3o_trainer.algos.road_fit import FitRoad
 from p3o_trainer.algos.stage import Stage
 from p3o_trainer.algos.wappo import WAPPO
 from p3o_trainer.config import RunConfig
-from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.nets.foreign import ForeignAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
@@ -36,6 +36,8 @@ class Method(Struct, frozen=True, kw_only=True):
     """How many tracks choose the best policy. A budget of frames lowers it."""
     scores_in_source: bool = False
     """Score in the source variant and keep the last policy, if the target gives no reward."""
+    only_imitates: bool = False
+    """Keep the last policy whatever its score, and accept a slow one that finishes its laps."""
     fails_below: float = 500
     """A run that has stages and ends with a lower score has failed."""
     ignores_target: bool = False
@@ -67,7 +69,16 @@ _CORRECT = replace(
 )
 _PROMPT_BC = BC(name="step 1", trains="prompt", updates=300)
 _PROMPT_PPO = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
-_CLONE = BC(name="cloning", trains="policy", adapter=False, updates=600, score_every=150)
+_CLONE = BC(
+    name="cloning",
+    trains="policy",
+    adapter=False,
+    updates=500,
+    minibatch_size=64,
+    noise=15.0,
+    mirror=True,
+    preference=0.3,
+)
 
 METHODS = {
     "p3o-repaint": Method(agent=RepaintedAgent, stages=(*_STEP_1, _CORRECT), selection_tracks=96),
@@ -78,7 +89,8 @@ METHODS = {
     "p3o": Method(agent=PromptedAgent, stages=(_PROMPT_BC, _PROMPT_PPO)),
     "p3o-step1": Method(agent=PromptedAgent, stages=(_PROMPT_BC,)),
     "p3o-step2": Method(agent=PromptedAgent, stages=(_PROMPT_PPO,), needs_demonstrations=False),
-    "bc": Method(stages=(_CLONE,), from_source=False),
+    "bc": Method(agent=CloneAgent, stages=(_CLONE,), from_source=False, only_imitates=True),
+    "bc-ppo": Method(stages=(_CLONE, replace(_LARGE_BATCHES, score_every=25)), from_source=False),
     "ppo": Method(stages=(_PPO,), from_source=False, needs_demonstrations=False),
     "ppo-ft": Method(stages=(_PPO,), needs_demonstrations=False),
     "lusr": Method(

@@ -1,5 +1,6 @@
 """Policy files: safetensors, with a checksum and what is needed to rebuild the agent."""
 
+import re
 import zlib
 from functools import reduce
 from pathlib import Path
@@ -17,10 +18,11 @@ from p3o_teleop.utils.files import PathLike, user_path
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_teleop.variants import Variant, load_variant
 from p3o_trainer.config import PolicyConfig
-from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.nets.foreign import ForeignAgent, ForeignPolicy
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
+from p3o_trainer.rounds import round_policy
 from p3o_trainer.runs import Run, require_format
 
 Tensors = dict[str, Tensor]
@@ -61,10 +63,12 @@ def _checksum(tensors: Tensors) -> int:
 POLICY_FORMAT = 2
 POLICY_BYTES_LIMIT = 256 * 2**20
 SHIPPED_SOURCE = Path(__file__).with_name("source.safetensors")
-AGENTS = {agent.kind: agent for agent in (Agent, PromptedAgent, RepaintedAgent, ContentAgent)}
+AGENTS = {
+    agent.kind: agent for agent in (Agent, CloneAgent, PromptedAgent, RepaintedAgent, ContentAgent)
+}
 
 PolicyLike = PathLike
-"""A run's folder, a policy file, or "source"."""
+"""A run's folder, a policy file, or "source". RUN@N is the policy of a run's round N."""
 
 
 class Header(Struct, frozen=True, kw_only=True):
@@ -117,6 +121,8 @@ def decode_policy(
 def _build(
     header: Header, origin: object, source: str | None, agent_class: type[Agent] | None
 ) -> Agent:
+    if agent_class is CloneAgent and header.format == 1 and header.kind == Agent.kind:
+        return CloneAgent(header.config)
     # 0.1.0 stored a user's subclass under its `kind`, whether its own or an inherited one.
     if agent_class and header.kind not in (kind_of(agent_class), agent_class.kind):
         raise BadInputError(
@@ -158,6 +164,8 @@ def read_policy(policy: PolicyLike) -> bytes:
     path = SHIPPED_SOURCE if policy == "source" else user_path(policy)
     if path.is_dir():
         path = Run.open(path).best
+    elif not path.exists() and (named := re.fullmatch(r"(.+)@([0-9]{1,9})", str(path))):
+        path = round_policy(Run.open(named[1]), int(named[2]))
     if not path.is_file():
         raise BadInputError(f'{path}: no such run or policy file; give one, or "source"')
     if path.stat().st_size > POLICY_BYTES_LIMIT:

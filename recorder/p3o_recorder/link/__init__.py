@@ -25,14 +25,16 @@ def open_link(trainer: str, workspace: Path = DATA_HOME, device: Device = "auto"
     return _connect(_address(trainer, f"{trainer!r} is not a trainer; {fix}"))
 
 
-def open_watch(target: str | None) -> Link:
+def open_watch(target: str | None, against: Path | None = None) -> Link:
     """Follow a run's folder or a trainer. By default: this user's trainer, or the newest run."""
     if target is None:
-        address = running_trainer()
-        return _connect(address) if address else _show(_newest_run())
+        address = None if against else running_trainer()
+        return _connect(address) if address else _show(_newest_run(), against)
     path = user_path(target)
     if path.exists():
-        return _show(path)
+        return _show(path, against)
+    if against:
+        raise BadInputError(f"{target}: no such run; --against races the folders of two runs")
     fix = "give a run's folder, or a trainer's HOST:PORT"
     return _connect(_address(target, f"{target}: no such run; {fix}"))
 
@@ -56,12 +58,13 @@ def _newest_run() -> Path:
     return max(markers, key=lambda marker: marker.parent.stat().st_mtime).parent
 
 
-def _show(run: Path) -> Link:
-    if not (run / RUN_RECORD).is_file():
-        raise BadInputError(
-            f"{run} is not a run; give a folder made by `p3o transfer` or a trainer"
-        )
-    return _embed(f"--show={run}")
+def _show(run: Path, against: Path | None) -> Link:
+    for path in filter(None, (run, against)):
+        if not (path / RUN_RECORD).is_file():
+            raise BadInputError(
+                f"{path} is not a run; give a folder made by `p3o transfer` or a trainer"
+            )
+    return _embed(f"--show={run}", *[f"--against={against}"] * bool(against))
 
 
 def _embed(*options: str) -> Link:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from p3o_recorder.link.channel import Trainer
-from p3o_recorder.link.receiver import Receiver
+from p3o_recorder.link.receiver import Receiver, WeightsCallback
 from p3o_recorder.link.sender import Sender
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import Invitation, KeyPair
@@ -107,15 +107,34 @@ class Link:
         run_id = self._receiver.run_id
         self._command(lambda job: messages.Restart(job, run_id))
 
+    def restore(self, number: int) -> None:
+        """Make the policy of an earlier round the run's best again."""
+        run_id, rounds = self._receiver.run_id, len(self.status.rounds)
+        self._command(lambda job: messages.Restore(job, run_id, number, rounds))
+
+    def race(self, rival: str) -> None:
+        """Choose which of the status's `rivals` drives beside the agent in previews."""
+        self._receiver.rival = rival
+
     def switch_method(self, method: str) -> None:
         """Resume the job's run of that method, or start one."""
         if sender := self._sender:
             plan = replace(sender.plan, method=method)
             sender.command(lambda job: messages.Open(job, sender.variant, plan))
 
-    def feed_weights(self, callback: Callable[[messages.Weights], None] | None) -> None:
+    def feed_weights(self, callback: WeightsCallback) -> None:
         """Call `callback` from another thread with the best weights, now and on each change."""
-        self._receiver.feed_weights(callback)
+        self._receiver.weight_callbacks += (callback,)
+
+    def stop_feeding(self, callback: WeightsCallback) -> None:
+        receiver = self._receiver
+        receiver.weight_callbacks = tuple(
+            each for each in receiver.weight_callbacks if each != callback
+        )
+
+    def has_fed(self, callback: WeightsCallback) -> bool:
+        """Whether the callback has had the weights that belong to the current status."""
+        return self._receiver.weights_sent.get(callback) == self._receiver.best
 
     def close(self, *, finish_sending: bool = True) -> None:
         try:
@@ -149,7 +168,9 @@ class Link:
                 told = True
             time.sleep(0.02)
 
-    def _command(self, request: Callable[[str], messages.Pause | messages.Restart]) -> None:
+    def _command(
+        self, request: Callable[[str], messages.Pause | messages.Restart | messages.Restore]
+    ) -> None:
         if self._sender:
             self._sender.command(request)
 
@@ -166,6 +187,8 @@ class InferenceClient:
     def __init__(self, link: Link) -> None:
         self.ready = False
         self.failure = ""
+        self.loads = 0
+        """How many policies the worker has loaded."""
         self._link = link
         self._answer = _COAST
         self._shown = self._sent = self._episode_start = 0
@@ -179,11 +202,18 @@ class InferenceClient:
         """Start a new episode, and ignore actions for the last one that are still in transit."""
         self._episode_start, self._first = self._shown, True
 
-    def show(self, frame: Pixels) -> None:
+    def show(self, frame: Pixels, applied: Actions | None = None) -> None:
+        """`applied` is the action that led to this frame, whoever chose it."""
         self._shown += 1
         if self.ready and (self._first or self._sent - self._answer.number < BACKLOG_LIMIT):
-            self._child.send(Frame(self._shown, frame.tobytes(), self._first))
+            action = None if applied is None else tuple(applied.tolist())
+            self._child.send(Frame(self._shown, frame.tobytes(), self._first, action))
             self._sent, self._first = self._shown, False
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the next frame will be answered by the run's best policy."""
+        return self.ready and self._link.has_fed(self._child.send)
 
     @property
     def answered(self) -> bool:
@@ -199,7 +229,7 @@ class InferenceClient:
         return np.array(self._current().action, np.float32)
 
     def close(self) -> None:
-        self._link.feed_weights(None)
+        self._link.stop_feeding(self._child.send)
         self._child.close()
 
     def _current(self) -> Action:
@@ -211,7 +241,7 @@ class InferenceClient:
             case Action():
                 self._answer = message
             case Loaded():
-                self.ready, self.failure = True, ""
+                self.ready, self.failure, self.loads = True, "", self.loads + 1
             case Failure(reason):
                 self.failure = reason
             case Ended():

@@ -27,6 +27,8 @@ SLOW_SECONDS = 2
 GONE_SECONDS = 6
 FETCH_SECONDS = 60
 
+WeightsCallback = Callable[[messages.Weights], None]
+
 
 class Receiver(threading.Thread):
     """Other threads read its attributes, each of which is replaced whole."""
@@ -50,8 +52,12 @@ class Receiver(threading.Thread):
         self._status = Status()
         self._answered_for: str | None = None
         self._asked_at: float | None = None
-        self._on_weights: Callable[[messages.Weights], None] | None = None
-        self._fetched = ""
+        self.rival = messages.SOURCE_RIVAL
+        self.best = ""
+        """The version of the run's best weights."""
+        self.weight_callbacks: tuple[WeightsCallback, ...] = ()
+        self.weights_sent: dict[WeightsCallback, str] = {}
+        """The version that each callback got last."""
         self._trainer, self._keys, self._invitation = trainer, keys, invitation
         self._job, self._stopping = job, stop
         self._channel = Channel(trainer.address, keys, stop, self._take_preview)
@@ -65,9 +71,6 @@ class Receiver(threading.Thread):
         if asked_at and time.monotonic() - asked_at > SLOW_SECONDS and not self._unanswered:
             return replace(status, state=State.SLOW, detail="the trainer is slow to answer")
         return status
-
-    def feed_weights(self, callback: Callable[[messages.Weights], None] | None) -> None:
-        self._on_weights, self._fetched = callback, ""
 
     def run(self) -> None:
         while not self._stopping.is_set():
@@ -94,16 +97,18 @@ class Receiver(threading.Thread):
     def _ask(self) -> None:
         job, asked_at = self._job(), time.monotonic()
         self._asked_at = asked_at
-        request = messages.Watch(job, self.run_id, len(self.curve))
+        request = messages.Watch(job, self.run_id, len(self.curve), self.rival)
         update = self._channel.ask(request, messages.Update, GONE_SECONDS)
         self._asked_at, self._unanswered = None, False
+        self.best = update.best
         self._take(update)
         self._answered_for = job
         if len(update.metrics) < messages.METRICS_PER_REPLY:
             self.fresh_as_of = asked_at
-        if (callback := self._on_weights) and update.best not in ("", self._fetched):
-            callback(self._channel.ask(messages.Fetch(job), messages.Weights, FETCH_SECONDS))
-            self._fetched = update.best
+        for callback in self.weight_callbacks:
+            if update.best not in ("", self.weights_sent.get(callback)):
+                callback(self._channel.ask(messages.Fetch(job), messages.Weights, FETCH_SECONDS))
+                self.weights_sent[callback] = update.best
         self._channel.listen(ASK_EVERY_SECONDS)
 
     def _take(self, update: messages.Update) -> None:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from p3o_datasets import DriverKind
 from p3o_recorder.link import InferenceClient
-from p3o_teleop.envs.scripted import ScriptedDriver
+from p3o_teleop.envs.scripted import ScriptedDriver, ScriptedSupervisor
 from p3o_teleop.envs.target import TargetEnv
 from p3o_teleop.spec import Actions, Pixels
 
@@ -15,8 +15,8 @@ class Autopilot(Protocol):
     def begin(self, seed: int) -> None:
         """Forget the last episode."""
 
-    def see(self, observation: Pixels) -> None:
-        """Receive each frame, one tick before its action is needed."""
+    def see(self, observation: Pixels, applied: Actions | None) -> None:
+        """Receive each frame and the action that led to it, one tick before `act`."""
 
     def act(self, env: TargetEnv) -> Actions: ...
 
@@ -30,7 +30,7 @@ class ScriptedAutopilot:
     def begin(self, seed: int) -> None:
         self._driver = ScriptedDriver(seed, analog=self._analog)
 
-    def see(self, observation: Pixels) -> None:
+    def see(self, observation: Pixels, applied: Actions | None) -> None:
         """Ignore the frame, as this driver steers from the car's true state."""
 
     def act(self, env: TargetEnv) -> Actions:
@@ -47,8 +47,26 @@ class AgentAutopilot:
     def begin(self, seed: int) -> None:
         self.client.reset()
 
-    def see(self, observation: Pixels) -> None:
-        self.client.show(observation)
+    def see(self, observation: Pixels, applied: Actions | None) -> None:
+        self.client.show(observation, applied)
 
     def act(self, env: TargetEnv) -> Actions:
         return self.client.action()
+
+
+class SupervisedAutopilot(AgentAutopilot):
+    """The agent, with the scripted supervisor in the person's place. `kind` tells who drives."""
+
+    def __init__(self, client: InferenceClient, *, analog: bool = False) -> None:
+        super().__init__(client)
+        self._analog = analog
+
+    def begin(self, seed: int) -> None:
+        super().begin(seed)
+        self.kind, self.supervisor = "agent", ScriptedSupervisor(seed, analog=self._analog)
+
+    def act(self, env: TargetEnv) -> Actions:
+        assert env.track and env.pose
+        action = self.supervisor.act(env.track, env.pose)
+        self.kind = "agent" if action is None else "scripted"
+        return super().act(env) if action is None else action

@@ -2,12 +2,12 @@
 
 import random
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from p3o_datasets import Writer, create_store
-from p3o_recorder.link import Link
+from p3o_recorder.link import InferenceClient, Link
 from p3o_recorder.options import DriveOptions
-from p3o_recorder.recording.autopilots import ScriptedAutopilot
+from p3o_recorder.recording.autopilots import ScriptedAutopilot, SupervisedAutopilot
 from p3o_recorder.recording.pacing import PERIOD, Pacer, StopSignal
 from p3o_recorder.recording.session import Phase, Session
 from p3o_teleop.envs.target import Target
@@ -33,18 +33,24 @@ class Recorder(ExitStack):
     def __init__(self, options: DriveOptions, target: Target, link: Link | None) -> None:
         super().__init__()
         self.options, self.link = options, link
-        self._laps = options.laps or (1 if options.headless else None)
+        self._laps = options.laps or (1 if options.headless or options.corrections else None)
+        self._corrections_begun = 0
+        self._awaits_training = bool(options.seconds or options.corrections)
         self._store = create_store(options.store)
         self._writer = Writer(self._store)
         self.session = Session(target, self._writer, first_track(options.seed), options.name)
-        self.scripted: ScriptedAutopilot | None = None
-        """The scripted driver, if it takes the person's place."""
+        self.scripted: ScriptedAutopilot | SupervisedAutopilot | None = None
+        """The scripted driver or supervisor, if it takes the person's place."""
         if options.driver == "scripted":
             self.scripted = ScriptedAutopilot(analog=options.analog)
             self.session.set_autopilot(self.scripted)
             self.session.start(countdown=False)
         self._teach(options.method)
         self._announced = 0
+        self._supervised: SupervisedAutopilot | None = None
+        if link and options.corrections:
+            client = self.enter_context(closing(InferenceClient(link)))
+            self._supervised = SupervisedAutopilot(client, analog=options.analog)
         self.enter_context(self._writer)
         self.callback(self.session.end, "interrupted")
 
@@ -58,19 +64,50 @@ class Recorder(ExitStack):
 
     def tick(self, person: Actions | None) -> None:
         session = self.session
-        session.tick(person)
-        if session.phase is Phase.READY and session.driver == "scripted" and not self.laps_done:
-            session.start(countdown=False)
+        if not self._awaits_agent:
+            session.tick(person)
+        supervised = self._supervised
+        if supervised and session.autopilot is supervised and supervised.supervisor.has_had_enough:
+            session.end("kept")
         self.sync()
+        if session.phase is not Phase.READY:
+            return
+        if session.driver == "scripted" and not self._first_laps_done:
+            session.start(countdown=False)
+        elif supervised and self._first_laps_done and not self.laps_done:
+            self._correct_when_trained(supervised)
+
+    def _correct_when_trained(self, supervised: SupervisedAutopilot) -> None:
+        if self._given_up or (self.trained and self._state is State.WAITING):
+            self._corrections_begun = self.options.corrections  # `report_trainer` gives the cause.
+        elif supervised.client.failure:
+            raise P3OError(f"the agent cannot drive: {supervised.client.failure}")
+        elif self.trained and supervised.client.is_current:
+            self.scripted = supervised
+            self._corrections_begun += 1
+            self.session.set_autopilot(supervised)
+            self.session.start(countdown=False)
+
+    @property
+    def _awaits_agent(self) -> bool:
+        """Whether a supervised lap must wait for the agent, so that load does not change it."""
+        supervised = self._supervised
+        if supervised is None or self.session.autopilot is not supervised:
+            return False
+        return supervised.client.ready and not supervised.client.answered
 
     def run_headless(self, pacer: Pacer, stop: StopSignal) -> None:
         """Drive with no window. A write error ends the recording, as nobody is there to fix it."""
         with console.progress_bar() as bar:
-            task = bar.add_task("Driving", total=self._laps)
+            task = bar.add_task("Driving", total=(self._laps or 0) + self.options.corrections)
             while not (self.laps_done or stop.requested or self._writer.error):
                 pacer.wait()
                 self.tick(None)
-                bar.update(task, completed=len(self.session.kept) + self.session.share)
+                session = self.session
+                ended = len(session.kept) + len(session.discarded)
+                bar.update(task, completed=ended + session.share)
+                if session.phase is Phase.READY or self._awaits_agent:
+                    time.sleep(PERIOD if session.phase is Phase.READY else 0.0002)
 
     def await_trainer(self, stop: StopSignal) -> None:
         """Wait until the trainer has the episodes and, with --seconds, has trained on them."""
@@ -85,11 +122,11 @@ class Recorder(ExitStack):
     def report_trainer(self) -> None:
         """Raise if training failed, or if it was asked for and did not happen."""
         status = self.link.status if self.link else None
-        if status and status.state is State.WAITING and self.options.seconds and self.finished:
+        if status and status.state is State.WAITING and self._awaits_training and self.finished:
             raise P3OError(
                 "nothing was trained, as no frame is usable; check --only and the labels"
             )
-        if status and status.state in AWAY and not self.options.seconds:
+        if status and status.state in AWAY and not self._awaits_training:
             console.say(
                 f"Trainer {status.state}: {status.detail}. The episodes will be sent next time."
             )
@@ -104,12 +141,29 @@ class Recorder(ExitStack):
     @property
     def laps_done(self) -> bool:
         """Whether the laps that were asked for are done."""
+        is_correcting = self._corrections_begun < self.options.corrections or (
+            self._supervised and self.session.phase is not Phase.READY
+        )
+        return self._first_laps_done and not is_correcting
+
+    @property
+    def _first_laps_done(self) -> bool:
         return self._laps is not None and len(self.session.kept) >= self._laps
+
+    @property
+    def _state(self) -> State | None:
+        return self.link.status.state if self.link else None
+
+    @property
+    def _given_up(self) -> bool:
+        """Whether more episodes cannot help. After a score that was too low, they can."""
+        too_low = self.link and self.link.status.detail.startswith("training failed")
+        return self._state in GIVEN_UP and not too_low
 
     @property
     def delivered(self) -> bool:
         """Whether the trainer has received every episode, or no longer can."""
-        if self.link is None or self.link.status.state in GIVEN_UP or self._writer.error:
+        if self.link is None or self._given_up or self._writer.error:
             return True
         saved = not self._writer.saving and self._announced == len(self._writer.saved)
         return saved and self.link.synced
@@ -122,7 +176,7 @@ class Recorder(ExitStack):
 
     @property
     def finished(self) -> bool:
-        return self.laps_done and (self.trained if self.options.seconds else self.delivered)
+        return self.laps_done and (self.trained if self._awaits_training else self.delivered)
 
     def _teach(self, method: str | None) -> None:
         if self.link:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from p3o_datasets import FRAME_LIMIT, DriverKind, Ending, Setup, Writer
-from p3o_recorder.recording.autopilots import Autopilot, ScriptedAutopilot
+from p3o_recorder.recording.autopilots import Autopilot, ScriptedAutopilot, SupervisedAutopilot
 from p3o_teleop.envs.laps import Progress
 from p3o_teleop.envs.target import Target
 from p3o_teleop.spec import FPS, Actions, Pose, as_actions
@@ -38,7 +38,7 @@ class EpisodeSummary(NamedTuple):
     ending: Ending
     missed_tiles: int
     corrected_frames: int
-    """The number of frames in which the person took over from an autopilot."""
+    """The number of frames in which the person or the supervisor took over from an autopilot."""
 
 
 class Departure(NamedTuple):
@@ -102,7 +102,7 @@ class Session:
         self.driver = autopilot.kind if autopilot else "human"
         if autopilot:
             autopilot.begin(self.seed)
-            autopilot.see(self.env.observe())
+            autopilot.see(self.env.observe(), None)
 
     def start(self, *, countdown: bool = True) -> None:
         """Start the episode, or resume a paused one."""
@@ -209,6 +209,8 @@ class Session:
             self.action, self.driver = self.recovery.act(self.env), self.recovery.kind
         elif self.autopilot and not self._hold:
             self.action, self.driver = self.autopilot.act(self.env), self.autopilot.kind
+            is_supervised = isinstance(self.autopilot, SupervisedAutopilot)
+            self._corrected_frames += is_supervised and self.driver != "agent"
         else:
             self.driver, self.lead_in = "human", None
             self._corrected_frames += self.autopilot is not None
@@ -244,7 +246,7 @@ class Session:
             self.writer.begin(setup, self.env.observe(), env.pose)
         step = env.advance(self.action)
         if self.autopilot:
-            self.autopilot.see(self.env.observe())
+            self.autopilot.see(self.env.observe(), self.action)
         pose = env.pose
         self.writer.append(self.action, step.reward, self.env.observe(), pose, self.driver)
         self.frames += 1

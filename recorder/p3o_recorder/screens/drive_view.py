@@ -275,7 +275,7 @@ class DriveView:
                     canvas.text(cell, (inside.x + x, inside.y + 22 + 34 * row), colour=colour)
         rest = FRect(_SIDE.x, top.bottom + GAP, _SIDE.w, _SIDE.bottom - top.bottom - GAP)
         if link and len(summarise(link.curve).points):
-            draw_curve(canvas, rest, link.curve, link.status.lap_score)
+            draw_curve(canvas, rest, link.curve, link.status.lap_score, link.status.rounds)
         elif episodes := self._episodes:
             inside = widgets.panel(canvas, rest, "Episodes saved", "time and score")
             first = max(len(episodes) - int(inside.h / 28), 0)

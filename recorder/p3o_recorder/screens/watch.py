@@ -9,6 +9,7 @@ from p3o_recorder.link import Link
 from p3o_recorder.methods import method_info
 from p3o_recorder.notices import Notice, Notices
 from p3o_recorder.recording.session import Departure, DepartureFinder
+from p3o_recorder.screens.rounds import draw_rounds, last_change, table_height
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.app import KeyBinding, Screen
 from p3o_recorder.ui.canvas import Canvas
@@ -25,7 +26,7 @@ from p3o_recorder.ui.scene import (
 )
 from p3o_recorder.ui.theme import GAP
 from p3o_teleop.envs.laps import Progress
-from p3o_teleop.protocol.messages import Preview, State, Status
+from p3o_teleop.protocol.messages import SOURCE_RIVAL, Preview, State, Status, round_rival
 from p3o_teleop.spec import FPS, SIZE, TRAINING_SEEDS
 from p3o_teleop.variants import Variant
 
@@ -35,15 +36,16 @@ _TRACKS_REMEMBERED = 5
 _LAP_SHARE = 0.99
 """A preview ends on touching the last tile, which is just before the line."""
 
-_SOURCE = FRect(BODY.x, BODY.y, 362, 320)
-_AGENT = _SOURCE.move(_SOURCE.w + GAP, 0)
-_DECISION = FRect(_AGENT.right + GAP, BODY.y, BODY.right - _AGENT.right - GAP, _SOURCE.h)
-_MAP = FRect(BODY.right - 300, _SOURCE.bottom + GAP, 300, BODY.h - _SOURCE.h - GAP)
+_RIVAL = FRect(BODY.x, BODY.y, 362, 320)
+_AGENT = _RIVAL.move(_RIVAL.w + GAP, 0)
+_DECISION = FRect(_AGENT.right + GAP, BODY.y, BODY.right - _AGENT.right - GAP, _RIVAL.h)
+_MAP = FRect(BODY.right - 300, _RIVAL.bottom + GAP, 300, BODY.h - _RIVAL.h - GAP)
 _CURVE = FRect(BODY.x, _MAP.y, _MAP.x - GAP - BODY.x, _MAP.h)
 _STAGES = {
     "source": "Testing the agent before it has learned anything.",
     "step 1": "Step 1: the agent learns from the recorded episodes.",
     "step 2": "Step 2: the agent practises on its own, by PPO. Its best version is kept.",
+    "PPO": "The agent practises on its own, by PPO. Its best version is kept.",
     "cloning": "The agent learns to copy the actions in the recorded episodes.",
 }
 
@@ -94,6 +96,10 @@ class WatchScreen(Screen):
         self.link, self.history, self._gifs = link, PreviewHistory(), GifRecorder(notices)
         self.headline: Notice | None = None
         """If set, this replaces the description of the training."""
+        self.rival: str | None = None
+        """The rival that the user chose. Otherwise it is the previous round, or the source."""
+        self.round: int | None = None
+        """The selected round, while the table of rounds is shown."""
         self.enter()
 
     @property
@@ -110,8 +116,24 @@ class WatchScreen(Screen):
         self._seen = self.history.count
 
     def bindings(self) -> list[KeyBinding]:
+        rounds = self.link.status.rounds
+        if self.round:
+            table = [
+                KeyBinding(
+                    "Up", "Select the previous round", partial(self._select, self.round - 1)
+                ),
+                KeyBinding("Down", "Select the next round", partial(self._select, self.round + 1)),
+                KeyBinding("R", "Go back to the agent", self._close_rounds, "back"),
+                KeyBinding("Esc", "", self._close_rounds),
+            ]
+            race = partial(self.race, round_rival(self.round))
+            watch = KeyBinding(
+                "Enter", "Race the agent against this round", race, "race this round"
+            )
+            return table + [watch] * (self.round < len(rounds))
+        show = KeyBinding("R", "Show the rounds", partial(self._select, len(rounds)), "rounds")
         if self.preview is None:
-            return []
+            return [show] * bool(rounds)
         pause = "Play" if self._paused else "Pause"
         table = [
             KeyBinding("Space", f"{pause} the picture", self._toggle, pause.lower()),
@@ -122,9 +144,16 @@ class WatchScreen(Screen):
         ]
         if not self._live:
             table.append(KeyBinding("Enter", "Go back to the live picture", self.enter, "live"))
-        return table + self._gifs.bindings(self.link.variant, "GIF")
+        return table + [show] * bool(rounds) + self._gifs.bindings(self.link.variant, "GIF")
+
+    def race(self, rival: str | None) -> None:
+        self.rival, self.round = rival, None
+        self.enter()
 
     def tick(self) -> None:
+        status = self.link.status
+        self.link.race(self._usual_rival(status) if self.rival is None else self.rival)
+        self.round = min(self.round or 0, len(status.rounds)) or None
         arrived, self._seen = self.history.count - self._seen, self.history.count
         if not self._live:
             self._move(arrived - (0 if self._paused else self._speed))
@@ -136,18 +165,23 @@ class WatchScreen(Screen):
 
     def draw(self, canvas: Canvas) -> None:
         link, preview, variant = self.link, self.preview, self.link.variant
-        curve = BODY
-        if preview and variant:
-            *source, agent = self._shots(preview)
-            if source:
+        curve, rounds = BODY, link.status.rounds
+        if self.round and rounds:
+            table = BODY.move_to(h=table_height(rounds))
+            draw_rounds(canvas, table, rounds, self.round, self._select)
+            curve = FRect(BODY.x, table.bottom + GAP, BODY.w, BODY.h - table.h - GAP)
+        elif preview and variant:
+            *rival, agent = self._shots(preview)
+            if rival:
                 curve, agent_box, decision, track = _CURVE, _AGENT, _DECISION, _MAP
-                _draw_car(canvas, _SOURCE, "Before training", variant, source[0])
+                title = preview.rival_name[:1].upper() + preview.rival_name[1:]
+                _draw_car(canvas, _RIVAL, title, variant, rival[0])
             else:
                 agent_box, decision = (
-                    _SOURCE,
+                    _RIVAL,
                     _DECISION.move_to(x=_AGENT.x, w=_MAP.x - GAP - _AGENT.x),
                 )
-                curve, track = _CURVE.union(_MAP), _MAP.move_to(y=BODY.y, h=_SOURCE.h)
+                curve, track = _CURVE.union(_MAP), _MAP.move_to(y=BODY.y, h=_RIVAL.h)
             inside = _draw_car(canvas, agent_box, "The agent now", variant, agent)
             if not self._live:
                 state = "paused" if self._paused else f"{self._speed:g}× speed"
@@ -155,16 +189,27 @@ class WatchScreen(Screen):
                 widgets.caption(canvas, words, (inside.centerx, inside.y + 18), theme.TEXT)
             frame = agent._replace(ghost=None).draw(scene_of(variant, (SIZE, SIZE)))
             draw_decision(canvas, decision, frame, preview.decision)
-            self._draw_map(canvas, track, preview, with_source=bool(source))
+            self._draw_map(canvas, track, preview, with_rival=bool(rival))
         if len(summarise(link.curve).points):
-            draw_curve(canvas, curve, link.curve, link.status.lap_score)
-        elif not preview:
+            draw_curve(canvas, curve, link.curve, link.status.lap_score, rounds)
+        elif not (preview or self.round):
             words = "The agent will drive here once the trainer has started a run."
             canvas.text(words, BODY.center, 16, theme.MUTED, anchor="center")
 
     @property
     def _live(self) -> bool:
         return not (self._lag or self._paused) and self._speed == 1
+
+    def _usual_rival(self, status: Status) -> str:
+        if len(status.rounds) > 1:
+            return round_rival(len(status.rounds) - 1)
+        return SOURCE_RIVAL if method_info(status.method).uses_source else ""
+
+    def _select(self, number: int) -> None:
+        self.round = min(max(number, 1), len(self.link.status.rounds))
+
+    def _close_rounds(self) -> None:
+        self.round = None
 
     def _toggle(self) -> None:
         self._paused = not self._paused
@@ -180,25 +225,25 @@ class WatchScreen(Screen):
 
     def _shots(self, preview: Preview) -> tuple[Shot, ...]:
         shots = shots_of(preview)
-        return shots if method_info(self.link.status.method).uses_source else shots[1:]
+        return shots if preview.rival_name else shots[1:]
 
-    def _draw_map(self, canvas: Canvas, box: FRect, preview: Preview, *, with_source: bool) -> None:
+    def _draw_map(self, canvas: Canvas, box: FRect, preview: Preview, *, with_rival: bool) -> None:
         inside = widgets.panel(canvas, box, "Track")
         area = FRect(inside.topleft, (inside.w, inside.h - 40))
         minimap = widgets.Minimap(canvas, area, track_of(preview.track_seed))
         minimap.road()
         departures = self.history.departures.get(preview.track_seed, [])
         minimap.rings([each.position for each in departures], theme.BAD)
-        cars = [("before training", preview.source, theme.TEXT)] * with_source
+        rival = "other run" if preview.rival_name.startswith("run ") else preview.rival_name
+        cars = [(rival, preview.rival, theme.TEXT)] * with_rival
         cars += [("recorded episode", preview.ghost, theme.PERSON)] if preview.ghost else []
         cars.append(("agent", preview.agent, theme.ACCENT))
         places = ((inside.x + 8 + x, inside.bottom - y) for y in (26, 6) for x in (0, 130))
         for (name, pose, colour), (x, y) in zip(cars, places, strict=False):
             for centre in ((x, y), minimap.position(pose)):
                 canvas.circle(centre, 8, colour)
-                canvas.text(
-                    name[0].upper(), centre, 10, theme.BACKGROUND, bold=True, anchor="center"
-                )
+                sign = name.removeprefix("round ") if name.startswith("round ") else name[0].upper()
+                canvas.text(sign, centre, 10, theme.BACKGROUND, bold=True, anchor="center")
             canvas.text(name, (x + 14, y), theme.SMALL, theme.MUTED)
         if departures:
             x, y = next(places)
@@ -224,6 +269,6 @@ def _describe(status: Status) -> Notice:
             )
         case State.PAUSED:
             return Notice("Training is paused. The agent drives with what it has learned so far.")
-    return trouble_line(status) or Notice(
-        f"Training has finished. The run is {status.run}", "success"
-    )
+    change = last_change(status.rounds)
+    outcome = f"Laps finished after {change}" if change else f"The run is {status.run}"
+    return trouble_line(status) or Notice(f"Training has finished. {outcome}", "success")

@@ -11,7 +11,7 @@ from pygame import FRect
 
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas, Point
-from p3o_teleop.protocol.messages import Metric
+from p3o_teleop.protocol.messages import Metric, Round
 
 LOWEST, HIGHEST = -150, 1050
 POINT_LIMIT = 200
@@ -68,7 +68,11 @@ class _Axes:
 
 
 def draw_curve(
-    canvas: Canvas, box: FRect, curve: Sequence[Metric], lap_score: float | None
+    canvas: Canvas,
+    box: FRect,
+    curve: Sequence[Metric],
+    lap_score: float | None,
+    rounds: Sequence[Round] = (),
 ) -> None:
     summary = summarise(curve)
     wide = box.w > 800
@@ -79,6 +83,7 @@ def draw_curve(
     axes = _Axes(plot, summary.seconds, summary.points[:, 1].min(initial=lap_score or 0))
     _draw_grid(canvas, axes)
     _draw_stages(canvas, axes, summary.stages)
+    _draw_rounds(canvas, axes, curve, rounds)
     seconds, scores, margins = summary.points.T
     if len(scores) > 1:
         edges = axes.place(seconds, scores + margins), axes.place(seconds, scores - margins)[::-1]
@@ -117,6 +122,21 @@ def _draw_stages(canvas: Canvas, axes: _Axes, stages: list[tuple[float, str]]) -
         if x + width <= limit or limit == axes.box.right:
             at = min(x, limit - width), axes.box.top - 8
             limit = canvas.text(name, at, theme.SMALL, theme.MUTED).x - 6
+
+
+def _draw_rounds(
+    canvas: Canvas, axes: _Axes, curve: Sequence[Metric], rounds: Sequence[Round]
+) -> None:
+    """Number the start of each round along the bottom. Of close ones, the latest is shown."""
+    limit = math.inf
+    for number in range(len(rounds), 0, -1) if len(rounds) > 1 else ():
+        earlier = min(rounds[number - 1].from_metric, len(curve))
+        x = axes.at(curve[earlier - 1].seconds if earlier else 0, 0)[0]
+        if x <= limit:
+            limit, centre = x - 20, (x, axes.box.bottom - 12)
+            canvas.line([(x, axes.box.top), centre], theme.PERSON)
+            canvas.circle(centre, 9, theme.PERSON)
+            canvas.text(str(number), centre, 10, theme.BACKGROUND, bold=True, anchor="center")
 
 
 def _dashes(canvas: Canvas, start: Point, length: float) -> None:

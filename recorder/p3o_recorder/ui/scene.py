@@ -43,9 +43,9 @@ class Shot(NamedTuple):
 
 
 def shots_of(preview: Preview) -> tuple[Shot, Shot]:
-    """Return the shots of the source policy and of the agent."""
+    """Return the shots of the rival and of the agent."""
     place = preview.track_seed, preview.look_seed, preview.frame
-    return Shot(*place, preview.source, preview.ghost), Shot(*place, preview.agent, preview.ghost)
+    return Shot(*place, preview.rival, preview.ghost), Shot(*place, preview.agent, preview.ghost)
 
 
 class FrameBuffer:

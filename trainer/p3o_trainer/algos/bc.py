@@ -1,9 +1,14 @@
 """Fits part of the agent to the demonstrator's actions: the paper's step 1, and cloning."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
+from p3o_teleop.spec import GAS, STEER
 from p3o_trainer.algos.stage import Count, Learner, Materials, Positive, Stage
+from p3o_trainer.nets.agent import CloneAgent
 from p3o_trainer.nets.images import scene_rows
 
 
@@ -14,6 +19,12 @@ class BC(Stage, frozen=True, kw_only=True):
     """Add the paper's FC layer after the action layer. It absorbs the demonstrator's habits."""
     rate: Positive = 1e-3
     minibatch_size: Count = 128
+    noise: float = 0.0
+    """The standard deviation of noise in the scene, in levels. It hides the ground's pattern."""
+    mirror: bool = False
+    """Mirror half of each minibatch, so that the agent learns to turn both ways."""
+    preference: float = 0.0
+    """The weight of a loss that prefers a takeover's actions to those that the agent would take."""
 
     def start(self, materials: Materials) -> Learner:
         return BCLearner(self, materials)
@@ -23,6 +34,11 @@ class BCLearner(Learner):
     def __init__(self, stage: BC, materials: Materials) -> None:
         super().__init__()
         self.stage, self.agent, self.data = stage, materials.agent, materials.demonstrations
+        self.corrected = deepcopy(self.agent) if stage.preference else None
+        """The agent as it was before this stage."""
+        if isinstance(self.agent, CloneAgent):
+            gas = torch.cat([each.actions[each.usable, GAS] for each in self.data.episodes])
+            self.agent.gas.fill_(gas[gas > 0].quantile(0.75) if (gas > 0).any() else 1)
         width = self.agent.action_set.width
         adapter = nn.Linear(width, width, device=self.agent.device)
         nn.init.eye_(adapter.weight)
@@ -32,12 +48,30 @@ class BCLearner(Learner):
         self.optimise([*trained.parameters(), *self.extras.parameters()], stage.rate)
 
     def update(self, progress: float) -> float:
-        rows = torch.randint(len(self.data.images), (self.stage.minibatch_size,))
+        stage, action_set = self.stage, self.agent.action_set
+        rows = torch.randint(len(self.data.images), (stage.minibatch_size,))
+        images, actions = _mix_up_gauges(self.data.images[rows]), self.data.actions[rows]
+        takeovers, rejected = self.data.takeovers[rows], torch.zeros_like(actions)
+        if self.corrected and takeovers.any():
+            before = self.corrected.forward(self.corrected.perceive(images[takeovers]))[0]
+            rejected[takeovers] = action_set.mean_action(before)
+        if stage.mirror:
+            half = len(rows) // 2
+            _mirror(images[:half])
+            actions[:half, STEER] *= -1
+            rejected[:half, STEER] *= -1
+        if stage.noise:
+            _add_noise(images, stage.noise)
+
         with torch.no_grad():
-            percepts = self.agent.perceive(_mix_up_gauges(self.data.images[rows]))
+            percepts = self.agent.perceive(images)
         outputs = self.extras["adapter"](self.agent.forward(percepts)[0])
-        choices = self.agent.action_set.to_choices(self.data.actions[rows])
-        loss = -self.agent.action_set.distribution(outputs).log_prob(choices).mean()
+        distribution = action_set.distribution(outputs)
+        log_probs = distribution.log_prob(action_set.to_choices(actions))
+        loss = -log_probs.mean()
+        if self.corrected:
+            margins = log_probs - distribution.log_prob(action_set.to_choices(rejected))
+            loss = loss - stage.preference * (logsigmoid(margins) * takeovers).mean()
         return self.descend(loss, progress)
 
 
@@ -47,3 +81,23 @@ def _mix_up_gauges(images: Tensor) -> Tensor:
     gauges = images[:, scene_rows(size) :, size // 3 :]
     gauges[:] = gauges.roll(1, 0)
     return images
+
+
+def _mirror(images: Tensor) -> None:
+    """Mirror the scene, and mark the image in the blank place of the score.
+
+    With a camera that is turned or off centre, a mirrored scene calls for other actions than a
+    real one that resembles it. The mark lets the network tell the two apart.
+    """
+    rows = scene_rows(images.shape[1])
+    images[:, :rows] = images[:, :rows].flip(2)
+    images[:, rows:, :2] = 255
+
+
+def _add_noise(images: Tensor, deviation: float) -> None:
+    """Add a tint to each scene, and one pattern of brightness to all of them."""
+    scenes = images[:, : scene_rows(images.shape[1])]
+    count, height, width, channels = scenes.shape
+    tints = torch.randn(count, 1, 1, channels, device=images.device).repeat(1, 1, width, 1)
+    pattern = torch.randn(height, width, 1, device=images.device).repeat(1, 1, channels)
+    scenes[:] = scenes.float().add_(tints, alpha=deviation).add_(deviation * pattern).clamp_(0, 255)

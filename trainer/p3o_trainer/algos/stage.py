@@ -86,6 +86,11 @@ class Demonstrations:
         """Which images follow the opening zoom and, if there are rewards, are near a new tile."""
         return self._flat()[2]
 
+    @property
+    def takeovers(self) -> Tensor:
+        """Which images come from an episode in which the driver took over from the agent."""
+        return self._flat()[3]
+
 
 class Materials(NamedTuple):
     agent: Agent

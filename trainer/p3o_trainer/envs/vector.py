@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from p3o_teleop.envs.laps import FINISHED_SHARE, GIVE_UP_FRAMES
 from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.sim.physics import FRAME_COST
@@ -140,28 +142,44 @@ class VecEnv:
         return palettes.clip(0, 255)
 
 
+class BatchResult(NamedTuple):
+    scores: NDArray[np.float64]
+    finished: NDArray[np.bool_]
+    """Which cars finished their laps."""
+
+
 def score_batch(
     agent: Agent,
     target: Target,
     tracks: Sequence[int],
     stall_frames: int = EPISODE_FRAMES,
     monitor: Monitor | None = None,
-) -> NDArray[np.float64]:
+    *,
+    to_finish: bool = False,
+) -> BatchResult:
     """Return the unshaped score of one standard episode on each track.
 
-    A car that finds no new tile for `stall_frames` is scored as if it never found another.
+    A car that finds no new tile for `stall_frames` is scored as if it never found another. With
+    `to_finish`, slow cars then drive on. That changes no score, and `monitor` does not count it.
     """
+    monitor = monitor or Monitor()
     env = VecEnv(target, agent, len(tracks), iter(tracks), monitor)
-    scores, state = np.zeros(len(tracks)), env.state
-    for frame in range(0, EPISODE_FRAMES, agent.config.repeat):
-        frames = min(agent.config.repeat, EPISODE_FRAMES - frame)
-        scores += env.advance(agent.act(env.observe()), frames)
+    scores, state, repeat = np.zeros(len(tracks)), env.state, agent.config.repeat
+    for frame in range(0, EPISODE_FRAMES, repeat):
+        scores += env.advance(agent.act(env.observe()), min(repeat, EPISODE_FRAMES - frame))
         stalled = env.stalled(stall_frames) & ~state["terminated"]
         scores -= stalled * FRAME_COST * (EPISODE_FRAMES - state["frame"])
         state["terminated"] |= stalled
         if state["terminated"].all():
             break
-    return scores
+    counted = monitor.frames
+    while True:
+        finished = state["visited_count"] >= FINISHED_SHARE * state["tile_count"]
+        state["terminated"] |= finished | env.stalled(GIVE_UP_FRAMES)
+        if not to_finish or state["terminated"].all():
+            monitor.frames = counted
+            return BatchResult(scores, finished)
+        env.advance(agent.act(env.observe()), repeat)
 
 
 def make_materials(

@@ -1,7 +1,7 @@
 """Scores a policy on standard episodes, using every core."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from itertools import chain
 from operator import add
@@ -9,7 +9,8 @@ from typing import Protocol, get_args, runtime_checkable
 
 from msgspec.structs import asdict
 
-from p3o_teleop.envs.target import Engine, Target, TargetEnv, TargetLike, load_target, play
+from p3o_teleop.envs.laps import FINISHED_SHARE, GIVE_UP_FRAMES
+from p3o_teleop.envs.target import Engine, Step, Target, TargetEnv, TargetLike, load_target, play
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import (
     DRIVING_SEEDS,
@@ -42,6 +43,8 @@ _SEED_RANGES = {
     "driving": DRIVING_SEEDS,
 }
 
+_Result = tuple[float, bool | None]
+"""An episode's score, and whether its lap was finished."""
 _Recipe = tuple[str | bytes, str | None, str | None]
 
 
@@ -57,6 +60,8 @@ class Evaluation(Scores, frozen=True):
     """Whether every track is a test track, on which nothing is trained or selected."""
     seed_ranges: tuple[str, ...]
     """Which of "test", "selection", "training" and "driving" the tracks' seeds fall in."""
+    laps_finished: float | None
+    """The share of laps finished with no time limit, or None if the environment cannot tell."""
 
 
 def evaluate(
@@ -94,13 +99,27 @@ def evaluate(
         results = (_score(loaded, target, engine, batch) for batch in batches)
     with at_most_threads(1), progress_bar(show=show_progress) as bar:
         label = f"driving in {target.variant.name}"
-        scores = summarise(bar.track(chain.from_iterable(results), tracks, description=label))
+        episodes = list(bar.track(chain.from_iterable(results), tracks, description=label))
+    scores = summarise(score for score, _ in episodes)
+    finished = [each for _, each in episodes if each is not None]
     ranges = tuple(
         name
         for name, each in _SEED_RANGES.items()
         if each.start < seeds.stop and seeds.start < each.stop
     )
-    return Evaluation(**asdict(scores), unseen=seeds[-1] in TEST_SEEDS, seed_ranges=ranges)
+    return Evaluation(
+        **asdict(scores),
+        unseen=seeds[-1] in TEST_SEEDS,
+        seed_ranges=ranges,
+        laps_finished=sum(finished) / tracks if len(finished) == tracks else None,
+    )
+
+
+def target_of(
+    policy: PolicyLike, variant: TargetLike | None, source: str | None, method: str | None
+) -> Target:
+    """Load a policy, and return the target in which `evaluate` would score it."""
+    return _target_for(_load(policy, source, method), variant)
 
 
 def _load(policy: object, source: str | None, method: str | None) -> Policy:
@@ -145,22 +164,44 @@ def _recipe(named: object, loaded: Policy) -> _Recipe | None:
     return None
 
 
-def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int]) -> list[float]:
+def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int]) -> list[_Result]:
     if isinstance(policy, LoadedPolicy) and engine == "fast":
-        return list(score_batch(policy.agent, target, seeds))
+        scores, finished = score_batch(policy.agent, target, seeds, to_finish=True)
+        return list(zip(scores.tolist(), finished.tolist(), strict=True))
 
     def drive(env: TargetEnv) -> Actions:
         if isinstance(policy, LoadedPolicy) and not policy.decides:
             return policy.hold()  # The frame is not needed, so it is not drawn.
         return policy(env.observe())
 
-    env, scores = target.make_env(engine), []
+    env, results = target.make_env(engine), []
     for seed in seeds:
         env.reset(seed)
         policy.reset()
+        steps = list(play(env, drive))
         # `sum` rounds differently from the running total that a user's own loop keeps.
-        scores.append(reduce(add, (step.reward for step in play(env, drive))))
-    return scores
+        score = reduce(add, (step.reward for step in steps))
+        results.append((score, _finishes(env, drive, steps)))
+    return results
+
+
+def _finishes(
+    env: TargetEnv, drive: Callable[[TargetEnv], Actions], steps: list[Step]
+) -> bool | None:
+    """Drive on after the standard episode, for as long as the car keeps finding new tiles."""
+    if (visited := env.visited) is None:
+        return None
+    share, step = visited.mean(), steps[-1]
+    last_gain = max((frame for frame, each in enumerate(steps) if each.reward > 0), default=0)
+    while share < FINISHED_SHARE:
+        if step.terminated or env.frame - last_gain > GIVE_UP_FRAMES:
+            return False
+        if step.truncated:
+            return None  # The environment has a time limit of its own.
+        step = env.advance(drive(env))
+        if step.reward > 0 and (visited := env.visited) is not None and visited.mean() > share:
+            share, last_gain = visited.mean(), env.frame
+    return True
 
 
 _load_once = cache(_load)
@@ -168,6 +209,6 @@ _load_once = cache(_load)
 
 def _score_in_worker(
     recipe: _Recipe, target: Target, engine: Engine, seeds: Sequence[int]
-) -> list[float]:
+) -> list[_Result]:
     use_threads(1)
     return _score(_load_once(*recipe), target, engine, seeds)

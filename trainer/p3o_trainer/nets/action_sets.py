@@ -29,6 +29,9 @@ class ActionSet(nn.Module, ABC):
     @abstractmethod
     def to_choices(self, actions: Tensor) -> Tensor: ...
 
+    def mean_action(self, outputs: Tensor) -> Tensor:
+        return self.to_actions(self.distribution(outputs).mean)
+
     def describe(self, outputs: Tensor) -> dict[str, float]:
         """For one frame, the probability of each named choice, if choices have names."""
         return {}
@@ -65,6 +68,11 @@ class DiscreteActions(ActionSet):
         pushes = self.pedals[:, 0] - self.pedals[:, 1]
         pedal = _round_at_random(actions[:, GAS] - actions[:, BRAKE], pushes)
         return torch.stack([steering, pedal], 1)
+
+    def mean_action(self, outputs: Tensor) -> Tensor:
+        steering, pedals = (part.softmax(1) for part in self._split(outputs))
+        angles = self.steering.clamp(-STEERING_LOCK, STEERING_LOCK)
+        return torch.cat([steering @ angles[:, None], pedals @ self.pedals], 1)
 
     def describe(self, outputs: Tensor) -> dict[str, float]:
         probabilities = torch.cat([part.softmax(1) for part in self._split(outputs)], 1)

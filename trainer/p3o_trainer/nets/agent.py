@@ -111,3 +111,24 @@ class Agent(nn.Module):
 
     def likeliest(self, outputs: Tensor) -> Tensor:
         return self.action_set.to_actions(self.action_set.distribution(outputs).mode)
+
+
+class CloneAgent(Agent):
+    """Acts on the mean of its distribution.
+
+    A keyboard steers in short taps, so a clone's likeliest choice is nearly always not to steer.
+    """
+
+    kind = "clone"
+    added_in_format_2 = ("gas",)
+    gas: Tensor
+    """How far its teacher presses the gas. While this is zero, it takes the likeliest choice."""
+
+    def __init__(self, config: PolicyConfig) -> None:
+        super().__init__(config)
+        self.register_buffer("gas", torch.tensor(0.0))
+
+    def likeliest(self, outputs: Tensor) -> Tensor:
+        steer, gas, brake = self.action_set.mean_action(outputs).unbind(1)
+        mean = torch.stack([steer, gas * self.gas, brake], 1)
+        return torch.where(self.gas > 0, mean, super().likeliest(outputs))

@@ -44,6 +44,10 @@ class TrainState(Struct):
     """In an offline run, how well the kept policy fits held-out frames, if it fits them well."""
     problem: str | None = None
     """In an offline run, the likely cause of the latest poor fit."""
+    laps_finished: float = 0.0
+    """For a method that only imitates, the share of laps that the kept policy finishes."""
+    is_restored: bool = False
+    """Whether the user chose the kept policy from an earlier round. It then never fails."""
     format: int = 1
     """The format of the run that wrote these counters."""
 

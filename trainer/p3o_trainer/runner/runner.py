@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Self
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 from PIL import Image
 
 from p3o_datasets import DamagedError, Episode
@@ -22,12 +23,13 @@ from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants import Variant
 from p3o_trainer.algos.stage import Learner, NoDataError, Stage
 from p3o_trainer.config import RunConfig
-from p3o_trainer.data import DemonstrationLoader, Selection, select
+from p3o_trainer.data import DemonstrationLoader, Selection, round_of, select
 from p3o_trainer.envs.vector import Monitor, make_materials
 from p3o_trainer.evaluation.policy import LoadedPolicy
 from p3o_trainer.evaluation.statistics import Scores
 from p3o_trainer.methods import as_recorded, method_of, stage_of_format_1
 from p3o_trainer.policy_files import PolicyLike, Saved, encode_policy, load_agent
+from p3o_trainer.rounds import begin_round, read_rounds, round_policy
 from p3o_trainer.runner.budget import Budget
 from p3o_trainer.runner.checkpoint import Checkpoint, create_run, untrained_agent
 from p3o_trainer.runner.devices import choose_device
@@ -146,6 +148,20 @@ class Runner:
             self._charge()
         self._require_success()
 
+    def restore_round(self, number: int) -> None:
+        """Make an earlier round's policy the best, in a new round. Training then waits for data."""
+        file, rounds = round_policy(self.run, number), read_rounds(self.run)
+        if number == len(rounds):
+            raise BadInputError(f"round {number} is the current one; give an earlier round")
+        saved = load_agent(file, self._config.source_code, self.method.agent)
+        begin_round(self.run, replace(rounds[-1], restores=number, result=None, measured_at=None))
+        write_atomically(self.run.best, file.read_bytes())
+        self._selector.best_score = saved.header.score
+        self.state.fit = self.state.problem = None
+        self.state.is_restored = True
+        self._enter(len(self.method.stages))
+        self.save()
+
     def step(self) -> None:
         """Work for about a second at most."""
         if self.done:
@@ -190,10 +206,12 @@ class Runner:
         run, state = self.run, self.state
         if not run.is_latest_snapshot(used := tuple(each.used for each in chosen)):
             self.budget.require_room(sum(each.frames for each in chosen))
+            begin_round(run, round_of(chosen))
             run.add_snapshot(used)
         self._chosen, self._demonstrations = chosen, self._loader.load(chosen)
         if state.snapshots >= len(snapshots := run.record.snapshots):
             return
+        state.is_restored = False
         taken, state.snapshots = snapshots[: state.snapshots], len(snapshots)
         # A kill may have left snapshots that were trained on, but that the checkpoint predates.
         learned = snapshots[max(len(taken) - 1, 0) : -1]
@@ -318,6 +336,8 @@ class Runner:
 
     def _require_success(self) -> None:
         score, needed = self.best_score, self.method.fails_below
+        if self.state.is_restored or self.state.laps_finished >= 0.5:
+            return
         if self.finished and self.state.problem:
             raise TooLowError(f"training failed: {self.state.problem}")
         if self.finished and self.method.stages and score is not None and score < needed:

@@ -25,21 +25,29 @@ class Selector:
         self, run: Run, method: Method, best: Saved, source: Saved, monitor: Monitor
     ) -> None:
         self._run, self._agent, self.best_score = run, best.agent, best.header.score
-        self._in_source = method.scores_in_source
+        self._in_source, self._only_imitates = method.scores_in_source, method.only_imitates
         self.target = load_target(source.header.variant if self._in_source else run.variant)
         self._monitor = None if self._in_source else monitor
 
     def score(self, tracks: int, state: TrainState) -> Scores:
         """Score the agent, and save it as the best policy if it is."""
         seeds = SELECTION_SEEDS[:tracks]
-        scores = summarise(
-            score_batch(self._agent, self.target, seeds, STALL_FRAMES, self._monitor)
+        result = score_batch(
+            self._agent,
+            self.target,
+            seeds,
+            STALL_FRAMES,
+            self._monitor,
+            to_finish=self._only_imitates,
         )
+        scores = summarise(result.scores)
+        if self._only_imitates:
+            state.laps_finished = float(result.finished.mean())
         state.scores, state.updates_scored = state.scores + 1, state.updates
         gain = math.inf if self.best_score is None else scores.mean - self.best_score
         if gain >= MIN_GAIN:
             state.last_gain = state.scores
-        if gain > 0 or self._in_source:
+        if gain > 0 or self._in_source or self._only_imitates:
             self.best_score = scores.mean
             policy = encode_policy(self._agent, self._run.variant, scores.mean)
             write_atomically(self._run.best, policy)

@@ -28,6 +28,7 @@ def serve(
     workspace: Annotated[Path | None, _default(DATA_HOME)] = None,
     bind: Annotated[str | None, _default(f"{LOOPBACK}:{DEFAULT_PORT}", "ADDRESS")] = None,
     show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
+    against: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
     device: Annotated[Device | None, _default("auto")] = None,
     disk_limit: Annotated[float | None, _default(DISK_LIMIT_GB, "GB")] = None,
     embedded: bool = False,
@@ -38,6 +39,7 @@ def serve(
         workspace: The folder for runs and for copies of each job's episodes.
         bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. It also prints a pairing line.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
+        against: With --show, another run that the agent can race.
         device: Where to train. "auto" chooses the fastest device that works.
         disk_limit: The disk space for each paired machine's episodes and runs.
         embedded: Used by `p3o drive`. Run at low priority on any local port, until stdin closes.
@@ -46,12 +48,16 @@ def serve(
     for option, value in for_training.items():
         if show and value is not None:
             raise BadInputError(f"--show trains nothing, so {option} has no effect; leave it out")
+    if against and not show:
+        raise BadInputError("--against has no effect without --show; leave it out")
     if embedded and bind is not None:
         raise BadInputError("--embedded chooses its own local port; leave out --bind")
     gigabytes = DISK_LIMIT_GB if disk_limit is None else disk_limit
     if not 0 < gigabytes <= 1e9:
         raise BadInputError("--disk-limit is a number of gigabytes above 0, such as 10")
-    start = partial(_serve, workspace or DATA_HOME, show, device or "auto", int(gigabytes * 1e9))
+    start = partial(
+        _serve, workspace or DATA_HOME, show, against, device or "auto", int(gigabytes * 1e9)
+    )
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
         start(address, None, invite=bind is not None)
@@ -67,6 +73,7 @@ def serve(
 def _serve(
     workspace: Path,
     show: Path | None,
+    against: Path | None,
     device: Device,
     disk_limit: int,
     address: Address,
@@ -81,7 +88,9 @@ def _serve(
     from p3o_trainer.service.server import CallQueue, Server
 
     workspace = _require_folder(workspace.resolve())
-    scheduler: Scheduler | RunViewer | None = RunViewer(show.resolve()) if show else None
+    scheduler: Scheduler | RunViewer | None = (
+        RunViewer(show.resolve(), against and against.resolve()) if show else None
+    )
     address = reserve(address)
     stop = parent.gone if parent else threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

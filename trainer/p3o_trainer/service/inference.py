@@ -37,6 +37,8 @@ def main() -> None:
             elif policy:
                 if message.first:
                     policy.reset()
+                elif message.applied:
+                    policy.override(np.array(message.applied, np.float32))
                 frame = np.frombuffer(message.rgb, np.uint8).reshape(FRAME_SHAPE)
                 action = tuple(policy(frame.copy()).tolist())
                 parent.send(Action(message.number, action, decision_of(policy)))

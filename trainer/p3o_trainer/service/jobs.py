@@ -16,9 +16,18 @@ from msgspec.structs import replace
 from p3o_datasets import Episode
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, Plan, TrainRequest
+from p3o_teleop.protocol.messages import (
+    DEFAULT_METHOD,
+    SOURCE_RIVAL,
+    Plan,
+    Restore,
+    Round,
+    TrainRequest,
+    round_rival,
+)
 from p3o_teleop.utils.files import RUN_RECORD, RUNS, write_atomically
 from p3o_teleop.variants import Variant
+from p3o_trainer.rounds import kept_policy, read_rounds
 from p3o_trainer.runs import Run
 from p3o_trainer.service.uploads import StoreCopy
 
@@ -83,6 +92,7 @@ class Job:
             self.close()
             raise
         self.stage = ""
+        self._restore: Restore | None = None
         self._failure = "", ""
         """The data version that failed, and why."""
         self._seen_at = -float("inf")
@@ -95,6 +105,11 @@ class Job:
     @property
     def run(self) -> Path:
         return self._workspace / RUNS / self.record.attempts[-1].run
+
+    @property
+    def other_runs(self) -> list[Path]:
+        """The job's earlier runs, the latest first."""
+        return [self._workspace / RUNS / each.run for each in self.record.attempts[-2::-1]]
 
     @property
     def data_version(self) -> str:
@@ -135,7 +150,13 @@ class Job:
     def train_request(self) -> TrainRequest:
         store, variant = str(self.copy.path), self.record.variant
         return TrainRequest(
-            str(self.run), store, variant, self.plan, self.data_version, self.has_work
+            str(self.run),
+            store,
+            variant,
+            self.plan,
+            self.data_version,
+            self.has_work,
+            self._restore,
         )
 
     def seen(self) -> None:
@@ -156,6 +177,9 @@ class Job:
 
     def restart(self) -> None:
         self._switch_to(_new_attempt(self.plan))
+
+    def restore(self, request: Restore) -> None:
+        self._restore, self._failure = request, ("", "")
 
     def pause(self, paused: bool) -> None:
         self._failure = "", ""
@@ -178,7 +202,7 @@ class Job:
     def _switch_to(self, attempt: Attempt) -> None:
         earlier = (each for each in self.record.attempts if each != attempt)
         self._save(attempts=(*earlier, attempt), paused=False)
-        self.stage = ""
+        self.stage, self._restore = "", None
 
     def _save(self, **changes: object) -> None:
         record = replace(self.record, **changes)
@@ -260,6 +284,26 @@ def _new_attempt(plan: Plan) -> Attempt:
     return Attempt(f"{time.strftime('%Y%m%d-%H%M%S')}-{plan.method}-{uuid.uuid4().hex[:6]}", plan)
 
 
+def rivals_of(path: Path, others: Iterable[Path]) -> dict[str, Path]:
+    """Return the policy files that a run's agent can race, by name."""
+    rivals = {}
+    with suppress(P3OError, OSError):  # The run is not created yet, or it is damaged.
+        run = open_run(str(path))
+        rivals[SOURCE_RIVAL] = run.source
+        for number in range(len(read_rounds(run)) - 1, 0, -1):
+            rivals[round_rival(number)] = kept_policy(run, number)
+    for other in others:
+        with suppress(P3OError, OSError):
+            rivals[f"run {other.name}"[:200]] = open_run(str(other)).best
+    return rivals
+
+
+def rounds_of(path: Path) -> tuple[Round, ...]:
+    with suppress(P3OError, OSError):
+        return tuple(read_rounds(open_run(str(path))))
+    return ()
+
+
 def file_version(path: Path) -> str:
     """Return a value that changes when the file is replaced."""
     found = path.stat()
@@ -271,6 +315,6 @@ def open_run(path: str) -> Run:
     return _open_run(path, file_version(Path(path, RUN_RECORD)))
 
 
-@lru_cache(16)
+@lru_cache(64)
 def _open_run(path: str, _record_version: str) -> Run:
     return Run.open(path)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import p3o_trainer
 from p3o_datasets import DamagedError, Episode, open_store
@@ -18,12 +19,15 @@ from p3o_trainer.runs import Run
 from p3o_trainer.service.inference import decision_of
 from p3o_trainer.service.jobs import file_version
 
+if TYPE_CHECKING:
+    from p3o_trainer.evaluation.policy import LoadedPolicy
+
 CATCH_UP_SECONDS = 0.2
 """Frames that are later than this are given up, instead of being sent in a burst."""
 
 
 class PreviewRollout:
-    """Drives the agent and the unprompted source on one track, a frame at a time.
+    """Drives the agent and its rival on one track, a frame at a time.
 
     Every other track is that of the latest episode, and a new episode's track starts at once.
     """
@@ -31,8 +35,10 @@ class PreviewRollout:
     def __init__(self, run: str) -> None:
         self.run, files = run, Run.open(Path(run))
         target = load_target(files.variant)
-        self._agent_env, self._source_env = target.make_env("fast"), target.make_env("fast")
-        self._agent = self._source = p3o_trainer.load_policy(files.source)
+        self._agent_env, self._rival_env = target.make_env("fast"), target.make_env("fast")
+        self._agent = p3o_trainer.load_policy(files.source)
+        self._rival: LoadedPolicy | None = None
+        self._rival_name = ""
         self._weights = "", ""
         self._lap_id = ""
         self._lap: Episode | None = None
@@ -45,6 +51,9 @@ class PreviewRollout:
                 lap = open_store(request.store)[request.lap] if request.lap else None
                 self._lap = lap if lap and lap.poses is not None else None
             self._previews = self._episodes()
+        if request.rival_name != self._rival_name:
+            self._rival = p3o_trainer.load_policy(request.rival) if request.rival else None
+            self._rival_name, self._previews = request.rival_name, self._episodes()
         if request.policy != self._weights[0] or self._agent_env.frame % (FPS // 2) == 0:
             weights = request.policy, file_version(Path(request.policy))
             if weights != self._weights:
@@ -59,30 +68,27 @@ class PreviewRollout:
         from p3o_trainer.runner.selection import STALL_FRAMES
 
         seeds = (int(lap.seed or 0), lap.look_seed) if lap else (random.choice(TRAINING_SEEDS),) * 2
-        env, source_env, ghost = self._agent_env, self._source_env, lap.poses if lap else None
+        env, ghost, policy = self._agent_env, lap.poses if lap else None, self._rival
+        rival_env = self._rival_env if policy else env
         env.reset(*seeds)
-        source_env.reset(*seeds)
+        rival_env.reset(*seeds)
         self._agent.reset()
-        self._source.reset()
+        if policy:
+            policy.reset()
         steps = play(env, lambda env: self._agent(env.observe()))
-        source_steps = play(source_env, lambda env: self._source(env.observe()))
+        rival_steps = play(rival_env, lambda env: policy(env.observe()) if policy else None)
         last_gain = 0
         while env.frame - last_gain <= STALL_FRAMES:
-            frame, agent, source, decides = (
-                env.frame,
-                env.pose,
-                source_env.pose,
-                self._agent.decides,
-            )
-            if agent is None or source is None:
+            frame, agent, rival, decides = env.frame, env.pose, rival_env.pose, self._agent.decides
+            if agent is None or rival is None:
                 raise P3OError("this environment does not expose the car's pose")
             if (step := next(steps, None)) is None:
                 return
-            next(source_steps, None)
+            next(rival_steps, None)
             last_gain = env.frame if step.reward > 0 else last_gain
             pose = None if ghost is None else Pose(*ghost[min(frame, len(ghost) - 1)].tolist())
             decision = decision_of(self._agent) if decides else Decision()
-            yield Preview(*seeds, frame, agent, source, pose, decision, decides)
+            yield Preview(*seeds, frame, agent, rival, pose, decision, decides, self._rival_name)
 
 
 def main() -> None:

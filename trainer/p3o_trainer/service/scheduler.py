@@ -35,12 +35,13 @@ from p3o_trainer.service.jobs import (
     RetryLaterError,
     open_run,
     read_record,
+    rivals_of,
 )
 
 Post = Callable[[Callable[[], object]], None]
 """Asks the server's thread to make a call."""
 
-OFFERED = METHOD_NAMES[:5]
+OFFERED = METHOD_NAMES[:6]
 """The methods that a window cycles through. The others are for comparison, and go by name."""
 JOB_LIMIT = 100
 """The most jobs that may have a window or unfinished work."""
@@ -126,6 +127,10 @@ class Scheduler:
             episodes=len(contents.episodes),
             lap_score=contents.lap.score if contents.lap else None,
         )
+
+    def rivals(self, name: str | None) -> dict[str, Path]:
+        job = self.current if name is None else self.jobs.get(name)
+        return rivals_of(job.run, job.other_runs) if job else {}
 
     def preview_request(self) -> PreviewRequest:
         job = self.current
@@ -240,7 +245,7 @@ class RunViewer:
 
     current = None
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, against: Path | None = None) -> None:
         self.jobs: dict[str, Job] = {}
         self.folder, self._run = path.parent, Run.open(path)
         if self._run.config.source_code:
@@ -248,6 +253,7 @@ class RunViewer:
                 f"{path} prompts a source that was trained elsewhere, and cannot be watched; "
                 "score it with p3o eval"
             )
+        self._others = [Run.open(against).path] if against else []
         self._in_training = False
         self.tick()
 
@@ -263,6 +269,9 @@ class RunViewer:
         state = State.TRAINING if self._in_training else State.FINISHED
         stage = "".join(metric.stage for metric in self._run.metrics(-1))
         return Status(state, stage=stage, method=self._run.config.method, run=str(self._run.path))
+
+    def rivals(self, name: str | None) -> dict[str, Path]:
+        return rivals_of(self._run.path, self._others)
 
     def preview_request(self) -> PreviewRequest:
         policy = self.policy_file(None, latest=self._in_training)

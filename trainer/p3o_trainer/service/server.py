@@ -22,7 +22,7 @@ from p3o_teleop.protocol.messages import Failure, Message, Preview, PreviewReque
 from p3o_teleop.utils.processes import Child, Ended
 from p3o_trainer.service.auth import AuthSocket, Client
 from p3o_trainer.service.display import Display
-from p3o_trainer.service.jobs import RUN_BYTES, RetryLaterError, file_version, open_run
+from p3o_trainer.service.jobs import RUN_BYTES, RetryLaterError, file_version, open_run, rounds_of
 from p3o_trainer.service.scheduler import Post, RunViewer, Scheduler
 
 CREDIT = 40
@@ -64,6 +64,7 @@ class CallQueue:
 class Subscription:
     job: str | None
     until: float
+    rival: str
     credit: int = CREDIT
 
 
@@ -83,11 +84,13 @@ class Subscribers:
     def __len__(self) -> int:
         return len(self._subscriptions)
 
-    def subscribe(self, client: Client, job: str | None) -> None:
+    def subscribe(self, client: Client, job: str | None, rival: str) -> None:
         if client.route in self._subscriptions or len(self._subscriptions) < WATCHER_LIMIT:
-            self._subscriptions[client.route] = Subscription(job, time.monotonic() + LEASE_SECONDS)
+            self._subscriptions[client.route] = Subscription(
+                job, time.monotonic() + LEASE_SECONDS, rival
+            )
 
-    def tick(self, job: str | None, request: PreviewRequest) -> None:
+    def tick(self, job: str | None, request: PreviewRequest, rivals: dict[str, Path]) -> None:
         """Set the current job, and what the preview process should drive for it."""
         now, self._job = time.monotonic(), job
         self._subscriptions = {
@@ -99,7 +102,12 @@ class Subscribers:
                 Preview | Failure,
                 lambda message: self._post(partial(self._on_message, message)),
             )
-        wanted = request if self._routes() else PreviewRequest()
+        # All watchers get the same previews, so the job's own window chooses the rival.
+        watchers = [self._subscriptions[route] for route in self._routes()]
+        chooser = min(watchers, key=lambda each: each.job is None, default=None)
+        wanted = request if chooser else PreviewRequest()
+        if chooser and chooser.rival in rivals:
+            wanted = replace(wanted, rival=str(rivals[chooser.rival]), rival_name=chooser.rival)
         if self._process and wanted != self._request:
             self._process.send(wanted)
             self._request, self.failure = wanted, ""
@@ -166,7 +174,9 @@ class Server:
         scheduler = self._scheduler
         scheduler.tick()
         self._subscribers.tick(
-            scheduler.current.name if scheduler.current else None, scheduler.preview_request()
+            scheduler.current.name if scheduler.current else None,
+            scheduler.preview_request(),
+            scheduler.rivals(None),
         )
         jobs = [
             (job.record.variant.name, scheduler.status(name))
@@ -196,7 +206,7 @@ class Server:
         name = None if request.job is None else digest(client.key, request.job.encode())
         match request:
             case messages.Watch():
-                self._subscribers.subscribe(client, name)
+                self._subscribers.subscribe(client, name, request.rival)
                 return self._update(name, request)
             case messages.Fetch():
                 if not self._scheduler.status(name).run:
@@ -215,6 +225,8 @@ class Server:
         if name is None and not status.detail:
             status = replace(status, detail=self._subscribers.failure)
         run, run_id = open_run(status.run), _run_id(status.run)
+        rivals = tuple(self._scheduler.rivals(name))
+        status = replace(status, rounds=rounds_of(run.path), rivals=rivals)
         known = run_id == request.run_id
         metrics = run.metrics(request.since if known else 0)[: messages.METRICS_PER_REPLY]
         best = file_version(self._scheduler.policy_file(name))
@@ -228,7 +240,8 @@ class Server:
         | messages.Remove
         | messages.Upload
         | messages.Pause
-        | messages.Restart,
+        | messages.Restart
+        | messages.Restore,
     ) -> Message | None:
         scheduler = self._scheduler
         if isinstance(scheduler, RunViewer) or (job := scheduler.jobs.get(name)) is None:
@@ -255,6 +268,8 @@ class Server:
             case messages.Restart() if request.run_id == _run_id(job.run):
                 limit.charge(owner, RUN_BYTES)
                 job.restart()
+            case messages.Restore() if request.run_id == _run_id(job.run):
+                job.restore(request)
         return messages.Done()
 
     def _queue(self, client: Client, take: Callable[[], Message]) -> None:

@@ -7,14 +7,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from filelock import BaseFileLock, FileLock
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.messages import Device, Failure, TrainRequest, TrainResult, WorkerReady
+from p3o_teleop.protocol.messages import (
+    Device,
+    Failure,
+    RoundResult,
+    TrainRequest,
+    TrainResult,
+    WorkerReady,
+)
+from p3o_teleop.spec import SELECTION_SEEDS
 from p3o_teleop.utils.processes import Parent
+from p3o_trainer.rounds import read_rounds, round_policy, unmeasured_round, write_rounds
+from p3o_trainer.runs import Run
 
 if TYPE_CHECKING:
     from p3o_trainer.runner.runner import Runner
+
+ROUND_SEEDS = SELECTION_SEEDS[-32:]
+"""The tracks on which rounds are measured. Policies are selected on the first of that range."""
 
 
 class Worker:
@@ -52,6 +65,8 @@ class Worker:
             self.close()
             self._runner, self._run = self._open(request), request.run
         runner = self._runner
+        if (wish := request.restore) and wish.round < wish.rounds == len(read_rounds(runner.run)):
+            runner.restore_round(wish.round)
         # Even a run that is not training must forget the episodes that were taken from it.
         follows_store = request.train or runner.run.record.snapshots
         if follows_store and request.data_version != self._data_version:
@@ -79,6 +94,35 @@ class Worker:
             return Runner.resume(run, self._device)
         config = RunConfig(**asdict(request.plan), device=self._device)
         return Runner.create(run, request.variant, config)
+
+
+def measure_round(path: str) -> bool:
+    """Measure one round for the window's table. Return whether there was one to measure.
+
+    Like a preview, this chooses no policy, and so it is not charged to the run's budget.
+    """
+    from p3o_trainer.evaluation.scoring import evaluate
+
+    with suppress(P3OError, OSError):  # The run is damaged, or its target has no fast engine.
+        run = Run.open(path)
+        if number := unmeasured_round(run):
+            scores = evaluate(
+                round_policy(run, number),
+                tracks=len(ROUND_SEEDS),
+                first_seed=ROUND_SEEDS.start,
+                engine="fast",
+                show_progress=False,
+            )
+            rounds, result = (
+                read_rounds(run),
+                RoundResult(scores.mean, scores.ci95, scores.laps_finished),
+            )
+            rounds[number - 1] = replace(
+                rounds[number - 1], result=result, measured_at=run.metric_count
+            )
+            write_rounds(run, rounds)
+            return True
+    return False
 
 
 def warm_up(device: Device) -> None:
@@ -113,15 +157,20 @@ def main() -> None:
     parent.send(WorkerReady())
     worker = Worker(device)
     request: TrainRequest | None = None
+    unmeasured = ""
     while True:
-        requests = parent.receive(wait=request is None)
+        requests = parent.receive(wait=request is None and not unmeasured)
         request = requests[-1] if requests else request
-        if parent.gone.is_set() or request is None:
+        if parent.gone.is_set() or not (request or unmeasured):
             break
+        parent.saves_on_exit = request is not None  # An idle worker has saved its run already.
+        if request is None:
+            unmeasured = unmeasured if measure_round(unmeasured) else ""
+            continue
         result = worker.work(request)
         parent.send(result)
         if result.done or result.failure or not request.train:
-            request = None
+            unmeasured, request = request.run, None
     worker.close()
 
 

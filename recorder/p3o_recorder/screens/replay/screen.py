@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import pygame
 
@@ -11,19 +11,23 @@ from p3o_datasets.store.schema import NAME_LIMIT
 from p3o_recorder.controls.keyboard import GIF, UNDO
 from p3o_recorder.notices import Notice
 from p3o_recorder.screens.replay import view
+from p3o_recorder.screens.replay.agent_actions import AgentActions
 from p3o_recorder.screens.replay.editor import Editor
 from p3o_recorder.screens.replay.episode_list import VISIBLE_ROWS, draw_list
 from p3o_recorder.screens.replay.player import Timeline
 from p3o_recorder.ui import theme
 from p3o_recorder.ui.app import KeyBinding, Screen, TextInput
 from p3o_recorder.ui.canvas import Canvas, Point
+from p3o_teleop.errors import P3OError
 
 
 class ReplayScreen(Screen):
     drives = False
 
-    def __init__(self, editor: Editor) -> None:
-        self.editor = editor
+    def __init__(self, editor: Editor, open_agent: Callable[[], AgentActions]) -> None:
+        self.editor, self._open_agent = editor, cache(open_agent)
+        self._agent: AgentActions | None = None
+        """It is set while the agent's actions are drawn over the driver's."""
         self._ticked = time.perf_counter()
         self._dragging = False
         self._anchor: int | None = None
@@ -67,12 +71,25 @@ class ReplayScreen(Screen):
             KeyBinding("T", "Add your own tag", self._type_tag, "tag"),
             KeyBinding("N", "Add a note", self._type_note, "note"),
             KeyBinding("F", "Filter by name, variant or label", self._type_filter),
+            KeyBinding("C", "Compare with the agent's actions", self.toggle_agent, "compare"),
         ]
+
+    def toggle_agent(self) -> None:
+        if self._agent:
+            self._agent.episode = None
+            self._agent = None
+            return
+        try:
+            self._agent = self._open_agent()
+        except P3OError:
+            self.editor.notices.warn("There is no agent yet. Drive an episode to train one.")
 
     def tick(self) -> None:
         before, self._ticked = self._ticked, time.perf_counter()
         if player := self.editor.player:
             player.timeline.tick(self._ticked - before)
+            if self._agent:
+                self._agent.episode = player.episode
 
     def interrupt(self) -> None:
         if player := self.editor.player:
@@ -105,6 +122,12 @@ class ReplayScreen(Screen):
         if player and player.timeline.selection:
             accept = "A accepts suggestions, " * bool(player.suggestions)
             return Notice(f"For these frames: {accept}B marks bad, G good, K keeps only them.")
+        if self._agent and (failure := self._agent.client.failure):
+            return Notice(f"The agent cannot drive: {failure}", "warning")
+        if self._agent and not self._agent.client.ready:
+            return Notice("Loading the agent…")
+        if self._agent:
+            return Notice("The blue lines show what the agent would do on the same frames.")
         if player and (found := player.suggestions):
             reasons = ", ".join(dict.fromkeys(each.note for each in found))
             return Notice(f"Automatic suggestions: {reasons}. A marks them all bad; J shows each.")
@@ -117,6 +140,8 @@ class ReplayScreen(Screen):
         draw_list(canvas, editor.episodes, partial(editor.run, editor.go_to))
         if player := editor.player:
             view.draw_episode(canvas, editor, player)
+            if self._agent:
+                view.draw_agent_actions(canvas, player, self._agent.of(player.episode))
         else:
             box = view.SCENE.union(view.TIMELINE)
             canvas.box(box, theme.PANEL)

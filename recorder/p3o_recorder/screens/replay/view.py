@@ -17,7 +17,7 @@ from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.layout import BODY
 from p3o_recorder.ui.scene import scene_of
 from p3o_recorder.ui.theme import GAP
-from p3o_teleop.spec import STEERING_LOCK, Pixels
+from p3o_teleop.spec import BRAKE, GAS, STEER, STEERING_LOCK, Actions, Pixels
 from p3o_teleop.variants import Colour
 
 SCENE = FRect(LIST.right + GAP, BODY.y, 435, 348)
@@ -156,6 +156,20 @@ def draw_episode(canvas: Canvas, editor: Editor, player: Player) -> None:
     _draw_labels(canvas, player)
     _draw_timeline(canvas, player)
     canvas.buttons += [(SCENE, "Space"), (PLAY, "Space")]
+
+
+def draw_agent_actions(canvas: Canvas, player: Player, actions: Actions) -> None:
+    """Draw the agent's actions as lines, over the lanes that show the driver's as bars."""
+    step = player.episode.frames // int(LANES.w / 2) + 1
+    count = len(actions) // step
+    if count < 2:
+        return
+    steer = actions[:, STEER].clip(-STEERING_LOCK, STEERING_LOCK) / STEERING_LOCK
+    push = actions[:, GAS] - actions[:, BRAKE]
+    x = LANES.x + LANES.w * (np.arange(count) + 0.5) * step / player.episode.frames
+    for name, values in ("steer", -steer), ("pedals", np.sign(push) * np.sqrt(np.abs(push))):
+        lane, means = _LANES[name], values[: count * step].reshape(count, step).mean(1)
+        canvas.line(np.column_stack([x, lane.centery - means * lane.h / 2]), theme.ACCENT, 1.5)
 
 
 def _draw_picture(canvas: Canvas, editor: Editor, player: Player) -> None:
