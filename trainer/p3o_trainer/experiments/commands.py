@@ -3,9 +3,14 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Annotated
 
+import tyro
+
+from p3o_teleop.envs.target import Engine
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.utils import console
+from p3o_teleop.utils.files import RUN_RECORD
 
 
 def experiment(
@@ -40,14 +45,43 @@ def experiment(
         raise P3OError(f"{counts.failed} cells failed; fix the causes above, and run it again")
 
 
-def report(folder: Path, /, *, json: bool = False) -> None:
-    """Write an experiment's tables, figures and CSV files into its folder.
+def report(
+    folders: Annotated[tuple[Path, ...], tyro.conf.arg(metavar="FOLDER ...")],
+    /,
+    *,
+    tracks: Annotated[int | None, tyro.conf.arg(help_behavior_hint="(default: 20)")] = None,
+    engine: Annotated[
+        Engine | None, tyro.conf.arg(help_behavior_hint="(default: gymnasium)")
+    ] = None,
+    variant: str | None = None,
+    source: str | None = None,
+    method: str | None = None,
+    json: bool = False,
+) -> None:
+    """Score every round of some runs, or write an experiment's tables, figures and CSV files.
 
     Args:
-        folder: The --out of p3o experiment.
-        json: List the files as JSON.
+        folders: One or more runs, or the --out of p3o experiment, which then gets the files.
+        tracks: For runs, the number of test tracks. Every round drives the same ones.
+        engine: For runs, Gymnasium's Box2D or the fast simulator.
+        variant: For runs, where to drive, as in p3o eval. By default, each run's own variant.
+        source: The FILE.py:NAME that the runs were given, if their source was trained elsewhere.
+        method: The FILE.py:NAME that the runs were given, if that method has its own Agent class.
+        json: Write the rounds, or the list of files, as JSON.
     """
+    if not folders:
+        raise BadInputError("give a run, or the --out of p3o experiment")
+    options = {"tracks": tracks, "engine": engine, "variant": variant}
+    options |= {"source": source, "method": method}
+    given = {name: value for name, value in options.items() if value is not None}
+    if len(folders) > 1 or (folders[0] / RUN_RECORD).is_file():
+        from p3o_trainer.evaluation.comparison import report_rounds
+
+        report_rounds(folders, json=json, **{"tracks": 20, "engine": "gymnasium"} | given)
+        return
+    if given:
+        raise BadInputError(f"{folders[0]} is not a run, so leave out --{next(iter(given))}")
     from p3o_trainer.experiments.report import write_report
 
-    files = write_report(folder)
+    files = write_report(folders[0])
     console.report({"files": files}, "\n".join(map(str, files)), json=json)

@@ -5,29 +5,35 @@ from typing import Literal
 
 import numpy as np
 
-from p3o_datasets import DriverKind, Episode, Setup, make_episode
+from p3o_datasets import DriverKind, Episode, Labels, Setup, make_episode
 from p3o_datasets.store.schema import DRIVER_KINDS
 from p3o_teleop.envs.laps import Progress
-from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver
+from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver, ScriptedSupervisor
 from p3o_teleop.envs.target import TargetEnv, TargetLike, load_target, play
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track
 from p3o_teleop.spec import DRIVING_SEEDS, Actions, as_actions
+from p3o_trainer.evaluation.policy import LoadedPolicy
 
 Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
 """The kind of scripted episode. docs/experiments.md describes each."""
 
+Correcting = Literal["takeovers", "laps"]
+"""What a supervised episode adds: its takeovers or, as a control, as many frames of a plain lap."""
+
+_UNDER_WAY = 150
+"""By this frame the scripted driver has left the start line, and the camera has zoomed in."""
 _MAX_FRAMES, _RANDOM_FRAMES = 4000, 1400
 _LAPS_PER_SEED = 1000
 
-Choose = Callable[[TargetEnv], tuple[Actions, DriverKind]]
-"""Returns the next action, and who chose it."""
+Choose = Callable[[TargetEnv], tuple[Actions, DriverKind] | None]
+"""Returns the next action and who chose it, or None to end the episode."""
 
 
 def scripted_lap(
     variant: TargetLike, seed: int, lap: int, driving: Driving = "keys", frames: int = _MAX_FRAMES
 ) -> Episode:
-    track_seed = DRIVING_SEEDS[(seed * _LAPS_PER_SEED + lap) % len(DRIVING_SEEDS)]
+    track_seed = _track_seed(seed, lap)
     rng = np.random.default_rng(track_seed)
     frames = min(frames, _RANDOM_FRAMES) if driving == "random" else frames
     share = 0.25 if driving == "quarter" else 1
@@ -36,6 +42,36 @@ def scripted_lap(
         return episode
     arrays = episode.arrays() | {"actions": rng.permutation(episode.actions)}
     return make_episode(episode.info, episode.ending, **arrays)
+
+
+def supervised_lap(
+    variant: TargetLike, policy: LoadedPolicy, seed: int, lap: int, correcting: Correcting
+) -> Episode | None:
+    """Have the policy drive under the scripted supervisor. Return None if it never took over."""
+    supervisor = ScriptedSupervisor(_track_seed(seed, lap))
+
+    def choose(env: TargetEnv) -> tuple[Actions, DriverKind] | None:
+        assert env.track and env.pose
+        if supervisor.has_had_enough:
+            return None
+        own = policy(env.observe())
+        if (action := supervisor.act(env.track, env.pose)) is None:
+            return own, "agent"
+        policy.override(action)
+        return action, "scripted"
+
+    policy.reset()
+    episode = record(variant, _track_seed(seed, lap), choose, _MAX_FRAMES)
+    if not (frames := int(episode.usable().sum())):
+        return None
+    if correcting == "laps":
+        episode = scripted_lap(variant, seed, lap, frames=_UNDER_WAY + frames)
+        episode.labels = Labels(trim=(_UNDER_WAY, episode.frames))
+    return episode
+
+
+def _track_seed(seed: int, lap: int) -> int:
+    return DRIVING_SEEDS[(seed * _LAPS_PER_SEED + lap) % len(DRIVING_SEEDS)]
 
 
 def record(
@@ -53,8 +89,10 @@ def record(
     observations, poses, steps, drivers = [env.observe()], [env.pose], [], []
     progress = Progress(env.track)
 
-    def drive(_: object) -> Actions:
-        action, driver = choose(env)
+    def drive(_: object) -> Actions | None:
+        if (chosen := choose(env)) is None:
+            return None
+        action, driver = chosen
         drivers.append(DRIVER_KINDS.index(driver))
         return action
 
@@ -70,7 +108,7 @@ def record(
         variant=target.variant,
         seed=seed,
         look_seed=seed,
-        driver="scripted",
+        driver=DRIVER_KINDS[drivers[0]],
         conversion=env.conversion,
     )
     return make_episode(

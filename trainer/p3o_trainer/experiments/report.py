@@ -50,6 +50,9 @@ def write_report(path: Path) -> list[Path]:
         tracks = " or ".join(map(str, sorted({result.cell.tracks for result in results})))
         parts += [f"## {tables.as_text(title)}", f"Seeds: {seeds}. Tracks for each seed: {tracks}."]
         parts += ["### Scores", tables.score_table(rows)]
+        if any(result.outcome.laps_finished is not None for result in results):
+            heading = "### Laps finished with no time limit (range over seeds), mean takeover time"
+            parts += [heading, tables.laps_table(rows)]
         parts += ["### Cost: target frames, seconds", tables.cost_table(rows)]
         if any(result.outcome.curve for result in results):
             parts += ["### Convergence: frames, decisions, seconds", tables.convergence_table(rows)]
@@ -108,6 +111,8 @@ def _summary(folder: ResultsFolder, title: str, result: CellResult) -> Record:
         "decisions_to_converge": converged and converged.target_frames // outcome.repeat,
         "seconds_to_converge": converged and converged.seconds,
         "iqm": round(score.iqm, 1),
+        "laps_finished": outcome.laps_finished,
+        "takeover_frames": outcome.takeover_frames,
         "key": result.key,
         "policy": f"policies/{policy.name}" if policy.exists() else None,
     }

@@ -19,7 +19,7 @@ from p3o_teleop.protocol.messages import DEFAULT_METHOD
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils.files import fsync, write_atomically
 from p3o_trainer.config import RunConfig
-from p3o_trainer.experiments.laps import Driving
+from p3o_trainer.experiments.laps import Correcting, Driving
 from p3o_trainer.runs import migrate_settings, require_format
 
 EXPERIMENT_FORMAT = 2
@@ -35,6 +35,9 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     driving: Driving = "keys"
     store: str | None = None
     """A store whose first `laps` episodes in the variant replace the scripted ones."""
+    corrections: Annotated[int, Meta(ge=0, le=1000)] = 0
+    """Further episodes that the agent drives under the scripted supervisor, learning after each."""
+    correcting: Correcting = "takeovers"
     source: str = "source"
     offline: bool = False
     frames: Annotated[int, Meta(gt=0)] | None = None
@@ -71,6 +74,9 @@ class Outcome(Struct):
     repeat: Annotated[int, Meta(ge=1)]
     curve: list[CurvePoint]
     """Empty for a method that does not drive in the target to learn."""
+    laps_finished: float | None = None
+    """The share of the test tracks' laps that were finished with no time limit."""
+    takeover_frames: int = 0
 
 
 class CellResult(Struct, kw_only=True):
@@ -98,7 +104,7 @@ class ResultsFolder:
     def read(self) -> tuple[dict[str, list[CellResult]], int]:
         """Return each grid's finished cells, and the number of cells that are not finished."""
         if not self._is_experiment():
-            raise BadInputError(f"{self.path} is not an experiment; give p3o experiment's --out")
+            raise BadInputError(f"{self.path} is not an experiment or a run; give the --out of one")
         index, results = self._load()
         grids = {
             title: [results[key] for key in dict.fromkeys(keys) if key in results]

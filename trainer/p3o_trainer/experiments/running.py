@@ -130,6 +130,8 @@ def _task(group: Group, laps: dict[Lap, Future[bytes]], keep_policy: bool) -> Ta
             laps[each].result() if isinstance(each, Lap) else episode_to_bytes(each)
             for each in first.demonstrations
         ],
+        corrections=first.cell.corrections,
+        correcting=first.cell.correcting,
         plugin=first.plugin,
         keep_policy=keep_policy,
         code_digest=tasks.code_digest(),

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict
 from numpy.typing import NDArray
 
+from p3o_teleop.spec import FPS
 from p3o_trainer.evaluation.statistics import summarise
 from p3o_trainer.experiments.results import Cell, CellResult, CurvePoint
 
@@ -113,6 +114,18 @@ def convergence_table(rows: Rows) -> str:
     return _table(driving, entry, PAPER_STEPS)
 
 
+def laps_table(rows: Rows) -> str:
+    def entry(results: list[CellResult]) -> str:
+        shares = [each.outcome.laps_finished for each in results]
+        known = [share for share in shares if share is not None]
+        if len(known) < len(shares):
+            return "–"
+        seconds = fmean(each.outcome.takeover_frames for each in results) / FPS
+        return f"{fmean(known):.0%} ({min(known):.0%} to {max(known):.0%}), {seconds:.1f} s"
+
+    return _table(rows, entry, {})
+
+
 def cost_table(rows: Rows) -> str:
     def entry(results: list[CellResult]) -> str:
         frames = median(result.outcome.target_frames for result in results)
@@ -131,7 +144,7 @@ def _follows_paper(cell: Cell) -> bool:
     full_laps = cell.laps == _PAPER_LAPS and cell.driving in ("keys", "analog")
     return (
         (full_laps or cell.method in _NEED_NO_LAPS)
-        and not (cell.settings or cell.seconds or cell.offline)
+        and not (cell.settings or cell.seconds or cell.offline or cell.corrections)
         and (cell.frames is None or cell.frames >= _PAPER_MIN_FRAMES)
     )
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p3o_datasets import episode_from_bytes, episode_to_bytes
+from p3o_datasets import Episode, episode_from_bytes, episode_to_bytes
 from p3o_teleop.envs.target import ExternalTarget, Target, load_target
 from p3o_teleop.errors import P3OError, TooLowError
 from p3o_teleop.utils.plugins import PluginCode, isolated_imports
@@ -22,7 +22,7 @@ from p3o_teleop.variants import Variant
 from p3o_trainer.api import train
 from p3o_trainer.config import RunConfig
 from p3o_trainer.evaluation.scoring import evaluate
-from p3o_trainer.experiments.laps import Driving, scripted_lap
+from p3o_trainer.experiments.laps import Correcting, Driving, scripted_lap, supervised_lap
 from p3o_trainer.experiments.results import CurvePoint, Outcome
 from p3o_trainer.policy_files import encode_policy
 from p3o_trainer.runner.runner import Runner
@@ -71,6 +71,8 @@ class Task(Struct):
     tracks: int
     source: bytes
     episodes: list[bytes]
+    corrections: int
+    correcting: Correcting
     plugin: PluginCode | None
     keep_policy: bool
     code_digest: str
@@ -110,8 +112,19 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
         config = replace(config, method=task.plugin.install(folder / "code"))
     targets = [_install(each, folder / f"target-{i}") for i, each in enumerate(task.targets)]
     runner = Runner.create(folder / "run", targets[0].variant, config, task.source)
-    with suppress(TooLowError):  # A low score is a result like any other.
-        train(runner, map(episode_from_bytes, task.episodes), started, show_progress=False)
+    episodes = list(map(episode_from_bytes, task.episodes))
+    added: list[Episode] = []
+
+    def learn(started: float) -> None:
+        with suppress(TooLowError):  # A low score is a result like any other.
+            train(runner, episodes + added, started, show_progress=False)
+
+    learn(started)
+    for lap in range(len(episodes), len(episodes) + task.corrections) if episodes else ():
+        policy = runner.load_best()
+        if episode := supervised_lap(targets[0], policy, config.seed, lap, task.correcting):
+            added.append(episode)
+            learn(time.perf_counter())
     spent, policy = runner.state.spent, runner.load_best()
     curve = [
         CurvePoint(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
@@ -120,13 +133,15 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
     ]
     answer = []
     for target in targets:
-        scores = evaluate(policy, target, task.tracks, cores=1, show_progress=False).scores
+        result = evaluate(policy, target, task.tracks, cores=1, show_progress=False)
         outcome = Outcome(
-            scores=[round(score, 1) for score in scores],
+            scores=[round(score, 1) for score in result.scores],
             seconds=round(spent.seconds, 1),
             target_frames=spent.frames,
             repeat=policy.agent.config.repeat,
             curve=curve,
+            laps_finished=result.laps_finished,
+            takeover_frames=sum(int(each.usable().sum()) for each in added),
         )
         kept = encode_policy(policy.agent, target.variant) if task.keep_policy else None
         answer.append((outcome, kept))
