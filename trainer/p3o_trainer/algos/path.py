@@ -13,8 +13,6 @@ from p3o_trainer.algos.stage import DemoEpisode
 
 SPACING = 1.5
 """World units between the points of a path."""
-HALF_WIDTH = 40 / 6
-"""Half of the road's width, in world units."""
 MAX_EPISODES = 8
 
 _LOOK_AHEAD = 28

@@ -11,21 +11,23 @@ from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 
 from p3o_teleop.spec import SIZE
 from p3o_trainer.algos.camera import refine_geometry, search_camera
-from p3o_trainer.algos.path import HALF_WIDTH, Drive, recover_drives
+from p3o_trainer.algos.path import Drive, recover_drives
 from p3o_trainer.algos.stage import Count, Fit, Learner, Materials, NoDataError, Positive, Stage
 from p3o_trainer.nets.painter import GAUGES
 from p3o_trainer.nets.prompts import Repaint
 from p3o_trainer.nets.road import (
+    HALF_WIDTH,
     OVERHEAD,
     PALETTES,
     RoadPrompt,
     Segmenter,
+    by_colour,
     pixel_centres,
     project,
     sample,
 )
 
-MIN_FIT = 0.5
+MIN_FIT = 0.3
 """The share of the held-out labels' variance that a fit must explain."""
 
 _MIN_FRAMES = 100
@@ -34,7 +36,7 @@ _STEPS_PER_UPDATE = 6
 _REFINE_AT = (0.12, 0.28, 0.46)
 """The progress at which the geometry is refined. Until the first, the segmenter has no context."""
 _HELD_OUT_RUN, _HELD_OUT_EVERY = 12, 7
-_MIN_TOLERANCE = 16.0
+_TOLERANCE, _MIN_FIT_BY_COLOUR = 16, 0.7
 _PIXELS = pixel_centres(SIZE, SIZE)
 _POINTS = OVERHEAD.flatten(0, 1)
 _PATH_COLOUR = torch.tensor([255.0, 0.0, 200.0])
@@ -107,11 +109,7 @@ class RoadFitter(Learner):
 
     @torch.no_grad()
     def assess(self) -> Fit:
-        labels = self.labels[self.held_out]
-        road = self.prompt.road_at(self._logits(self.frames[self.held_out]), OVERHEAD)
-        weights = self._weights(self.prompt.camera)
-        unexplained = ((road - labels).square() * weights).sum()
-        fit = 1 - float(unexplained / (((labels - self.labels.mean(0)).square() * weights).sum()))
+        fit = self._fit(self._logits(self.frames[self.held_out]), self.labels[self.held_out])
         problem = (
             f"the frames show no road along the path that the actions drive (fit {fit:.2f}, "
             f"needs {MIN_FIT}); check that each action belongs to its frame, that the episode "
@@ -167,6 +165,7 @@ class RoadFitter(Learner):
             ]
             self.error = error
             self._use(camera, lines, edge=0.5)
+            self._remember_colours()
         self.refinements += 1
 
     def _use(self, camera: Tensor, lines: list[Tensor], edge: float) -> None:
@@ -176,11 +175,21 @@ class RoadFitter(Learner):
         distances = torch.cat([drive.distances(line, _POINTS) for drive, line in pairs])
         self.labels = ((HALF_WIDTH - distances) / edge).sigmoid().view(-1, *OVERHEAD.shape[:2])
 
-        palettes = self.prompt.palette_of(self.frames)
-        seen = palettes[~self.held_out]
-        self.prompt.palettes[:] = seen[torch.linspace(0, len(seen) - 1, PALETTES).long()]
-        gaps = torch.cdist(palettes[self.held_out], self.prompt.palettes, math.inf).amin(1)
-        self.prompt.tolerance.fill_((3 * gaps.quantile(0.75)).clamp(min=_MIN_TOLERANCE))
+    def _remember_colours(self) -> None:
+        """Let the prompt fall back on colour in unfamiliar episodes, if that works in these."""
+        prompt = self.prompt
+        palettes = prompt.palette_of(self.frames, torch.ones(len(self.frames), 1))
+        prompt.palettes[:] = palettes[torch.linspace(0, len(palettes) - 1, PALETTES).long()]
+        count = len(self.drives[0].frames)
+        usual = palettes[:count].mean(0, keepdim=True)
+        fit = self._fit(by_colour(self.frames[:count:8], usual), self.labels[:count:8])
+        prompt.tolerance.fill_(_TOLERANCE if fit >= _MIN_FIT_BY_COLOUR else 255)
+
+    def _fit(self, logits: Tensor, labels: Tensor) -> float:
+        """Return the share of the labels' variance that the logits explain."""
+        road, weights = self.prompt.road_at(logits, OVERHEAD), self._weights(self.prompt.camera, 0)
+        variance = ((labels - self.labels.mean(0)).square() * weights).sum()
+        return 1 - float(((road - labels).square() * weights).sum() / (variance + 1e-6))
 
     def _harmless_transforms(self) -> list[Tensor]:
         """Return the augmentations under which the segmenter still finds the road.

@@ -31,7 +31,7 @@ class GaugeEstimator(nn.Module):
     """Estimates the dashboard's values from the car's actions and the motion of the road.
 
     A target may move or remove its dashboard, so the prompt never reads it. The weights depend
-    only on CarRacing's physics. They ship with the package, from `scripts/train_gauges.py`.
+    only on CarRacing's physics. They ship with the package, from `scripts/train_weights.py`.
     """
 
     state_size = _HIDDEN + MAP_CELLS
@@ -59,6 +59,18 @@ class GaugeEstimator(nn.Module):
         outputs, hidden = self.gru(self.inputs(torch.cat(inputs, -1)), hidden)
         gauges = self.outputs(outputs) * maps.new_tensor(GAUGE_RANGES)
         return gauges, torch.cat([hidden[0], maps[-1]], 1)
+
+    def step(
+        self, road: Tensor, actions: Tensor, repeat: int, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Take one decision's 42×48 road maps, and return the gauges and the next state."""
+        repeats = torch.full_like(actions[None, :, :1], repeat)
+        gauges, state = self.forward(coarse(road)[None], actions[None], repeats, state)
+        return gauges[0], state
+
+
+def coarse(road: Tensor) -> Tensor:
+    return nn.functional.avg_pool2d(road[:, None], 3).flatten(1)
 
 
 class Painter(nn.Module):

@@ -14,7 +14,12 @@ from p3o_trainer.nets.painter import GaugeEstimator, Painter
 PALETTES = 96
 """The number of demonstration frames whose colours the prompt remembers."""
 
-_COLOUR_STATE = 8
+HALF_WIDTH = 40 / 6
+"""Half of the road's width, in world units."""
+BLIND_FRAMES = 24
+
+_STATE = [1, 7, GaugeEstimator.state_size]
+"""The sizes of the frame count, the colour statistics and the gauge estimator's state."""
 _SHARPNESS = 1.2  # The labels have soft edges, and the source's road does not.
 
 
@@ -39,14 +44,7 @@ OVERHEAD_CAMERA = torch.tensor([[16.2 / 500, 0, 0], [0, -16.2 / 350, 5 / 7], [0,
 """Stock CarRacing's camera, for the part of the frame above the dashboard."""
 OVERHEAD = project(OVERHEAD_CAMERA.inverse(), pixel_centres(42, 48))
 """The points on the ground that make up a road map."""
-_BEFORE_CAR = torch.stack(
-    torch.meshgrid(torch.linspace(-2, 2, 3), torch.linspace(4, 8, 3), indexing="xy"), 2
-)
-
-
-def coarse(road: Tensor) -> Tensor:
-    """Reduce road maps to what the gauge estimator sees."""
-    return avg_pool2d(road[:, None], 3).flatten(1)
+_BEFORE_CAR = torch.cartesian_prod(torch.linspace(-2, 2, 3), torch.linspace(4, 8, 3))
 
 
 class Segmenter(nn.Module):
@@ -98,7 +96,7 @@ def _depth_to_space(maps: Tensor) -> Tensor:
 class RoadPrompt(nn.Module):
     """Segments the road, undoes the target's camera, and paints the source's frame."""
 
-    state_size = GaugeEstimator.state_size + _COLOUR_STATE
+    state_size = sum(_STATE)
     fitted: Tensor
     camera: Tensor
     palettes: Tensor
@@ -129,49 +127,66 @@ class RoadPrompt(nn.Module):
 
     def forward(self, frames: Tensor, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the painted images and the next state. `actions` led to these frames."""
-        gauge_state, colour_state = state[:, :-_COLOUR_STATE], state[:, -_COLOUR_STATE:]
-        logits, colour_state = self._find_road(frames, colour_state)
-        maps = coarse(self.road_at(logits, self.overhead))
-        repeats = torch.full_like(actions[None, :, :1], self.repeat)
-        gauges, gauge_state = self.painter.gauges(maps[None], actions[None], repeats, gauge_state)
-        images = self.painter(self.road_at(logits, self.source_pixels), gauges[0])
-        return images, torch.cat([gauge_state, colour_state], 1)
+        elapsed, colour_state, gauge_state = state.split_with_sizes(_STATE, 1)
+        logits, colour_state = self._find_road(frames, elapsed, colour_state)
+        overhead, in_source = (
+            with_straight_start(self.road_at(logits, points), points, elapsed)
+            for points in (self.overhead, self.source_pixels)
+        )
+        gauges, gauge_state = self.painter.gauges.step(overhead, actions, self.repeat, gauge_state)
+        state = torch.cat([elapsed + self.repeat, colour_state, gauge_state], 1)
+        return self.painter(in_source, gauges), state
 
     def road_at(self, logits: Tensor, points: Tensor) -> Tensor:
         """Return the probability of road at points on the ground."""
         return (_SHARPNESS * sample(logits, project(self.camera, points))).sigmoid()
 
-    def palette_of(self, frames: Tensor) -> Tensor:
+    def palette_of(self, frames: Tensor, zoom: Tensor) -> Tensor:
         """Return each frame's median colour, then the median just before the car: (N, 6)."""
+        everywhere = self.overhead[3::6, 3::7].flatten(0, 1).expand(frames.shape[0], -1, -1)
         medians = []
-        for points in (self.overhead[3::6, 3::7], self.before_car):
-            pixels = ((project(self.camera, points) + 1) * SIZE / 2).clamp(0, SIZE - 1).long()
-            colours = frames[:, pixels[..., 1].flatten(), pixels[..., 0].flatten()].float()
-            medians.append(colours.sort(1).values[:, colours.shape[1] // 2])
+        for points in (everywhere, zoom[..., None] * self.before_car):
+            x, y = (
+                ((project(self.camera, points) + 1) * SIZE / 2).clamp(0, SIZE - 1).long().unbind(2)
+            )
+            colours = frames.flatten(1, 2).gather(1, (y * SIZE + x)[..., None].expand(-1, -1, 3))
+            medians.append(colours.float().sort(1).values[:, points.shape[1] // 2])
         return torch.cat(medians, 1)
 
-    def _find_road(self, frames: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _find_road(self, frames: Tensor, elapsed: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Use the segmenter, unless most of this episode has had colours that it never saw.
 
-        The road is then whatever has the colour that lies before the car. The state is the count
-        of frames, the votes for unfamiliar colours, and the running mean of the palette.
+        The road is then whatever has the colour that lies before the car. The state is the share
+        of unfamiliar frames, and the mean palette, since the end of the blind start.
         """
-        elapsed, votes, mean = state[:, :1] + self.repeat, state[:, 1:2], state[:, 2:]
-        palette = self.palette_of(frames)
+        logits = self.segmenter(frames)
+        palette = self.palette_of(frames, _zoom(elapsed))
         distance = (palette[:, None] - self.palettes).abs().amax(2).amin(1, keepdim=True)
-        # The road is too narrow to sample until the opening zoom is well under way.
-        settled = (elapsed - ZOOM_IN_FRAMES / 3).clamp(min=self.repeat)
-        votes = torch.lerp(votes, (distance > self.tolerance).float(), self.repeat / settled)
-        mean = torch.lerp(mean, palette, self.repeat / settled)
-
-        logits, unfamiliar = self.segmenter(frames), votes[..., None] > 0.5
+        latest = torch.cat([(distance > self.tolerance).float(), palette], 1)
+        counted = (elapsed - BLIND_FRAMES).clamp(min=0) + self.repeat
+        state = torch.lerp(state, latest, self.repeat / counted)
+        unfamiliar = state[:, :1, None] > 0.5
         if torch.compiler.is_exporting() or unfamiliar.any():
-            logits = torch.where(unfamiliar, _by_colour(frames, mean[:, :3], mean[:, 3:]), logits)
-        return logits, torch.cat([elapsed, votes, mean], 1)
+            logits = torch.where(unfamiliar, by_colour(frames, state[:, 1:]), logits)
+        return logits, state
 
 
-def _by_colour(frames: Tensor, ground: Tensor, road: Tensor) -> Tensor:
+def _zoom(elapsed: Tensor) -> Tensor:
+    return ((elapsed + 1) / ZOOM_IN_FRAMES).clamp(max=1)
+
+
+def with_straight_start(road: Tensor, points: Tensor, elapsed: Tensor) -> Tensor:
+    """Show a straight road while the opening zoom makes the real one too small to find.
+
+    The car covers only about five units in that time, and starts in line with the road.
+    """
+    straight = (HALF_WIDTH * _zoom(elapsed)[..., None] - points[..., 0].abs() + 0.5).clamp(0, 1)
+    return torch.where(elapsed[..., None] < BLIND_FRAMES, straight, road)
+
+
+def by_colour(frames: Tensor, palette: Tensor) -> Tensor:
     """Return logits that are positive within half of the contrast from the road's colour."""
+    ground, road = palette[:, :3], palette[:, 3:]
     colours = avg_pool2d(frames.permute(0, 3, 1, 2).float(), 2)
     distances = (colours - road[..., None, None]).square().sum(1).sqrt()
     contrast = (ground - road).norm(dim=1).clamp(min=4)
