@@ -1,5 +1,6 @@
 """Converts images from other environments and files to CarRacing's 96×96 RGB frames."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,21 @@ def as_rgb(image: ArrayLike) -> tuple[Pixels, str]:
         )
     rgb = pixels.repeat(3, 2) if colors == "grey" else np.ascontiguousarray(pixels[..., :3])
     return rgb, f"{width}×{height} {colors}" + ", channels first" * channels_first
+
+
+def encode_png(image: Pixels) -> bytes:
+    Image.fromarray(image).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def decode_png(data: bytes) -> Pixels:
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+            if max(image.size) not in SIDES:
+                raise ValueError(f"its size is {image.size}")
+            return np.array(image.convert("RGB"))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BadInputError(f"a picture cannot be read: {error}") from None
 
 
 def _levels(array: NDArray[Any]) -> Pixels:

@@ -124,6 +124,7 @@ class Plan(Message, frozen=True):
     seconds: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     frames: Annotated[int, Meta(gt=0, le=10**15)] | None = None
     only: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()
+    offline: bool = False
 
 
 class State(StrEnum):
@@ -155,6 +156,8 @@ class Status(Message, frozen=True):
     """How many of the job's episodes the trainer holds, without the deleted ones."""
     lap_score: float | None = None
     """The score of the latest episode, on Gymnasium's engine."""
+    offline: bool = False
+    """Whether the run learns from the episodes alone, and so has no scores."""
     rounds: tuple[Round, ...] = ()
     rivals: tuple[str, ...] = ()
     """The names of the policies that previews can race the agent against."""
@@ -200,6 +203,9 @@ class Preview(Message, frozen=True):
     """If false, `decision` is sent empty to save bandwidth, and the link repeats the last one."""
     rival_name: str = SOURCE_RIVAL
     """It is empty if there is no rival."""
+    picture: bytes = b""
+    """A PNG of a user's own environment, which the window runs itself. `agent` then holds only the
+    score. A trainer never sends one."""
 
 
 # Requests from a window to a trainer.
@@ -222,6 +228,8 @@ class Watch(Message, frozen=True):
     since: Count = 0
     rival: Name = SOURCE_RIVAL
     """One of the status's `rivals`. With any other name, the agent drives alone."""
+    fit_version: Name = ""
+    """The version of the fit picture that the client has."""
 
 
 class Fetch(Message, frozen=True):
@@ -303,6 +311,9 @@ class Update(Message, frozen=True):
     metrics: tuple[Metric, ...] = ()
     best: str = ""
     """A version that changes whenever the best weights do."""
+    fit_version: str = ""
+    fit_picture: bytes = b""
+    """A PNG of step 1's progress. It is sent only if the client has another version."""
 
 
 class Weights(Message, frozen=True):
@@ -371,8 +382,8 @@ class Frame(Message, frozen=True):
     rgb: bytes
     first: bool
     """Whether the policy must be reset before this frame."""
-    applied: tuple[float, float, float] | None = None
-    """The action that led to this frame, which in a takeover is not the agent's."""
+    applied: tuple[tuple[float, float, float], ...] = ()
+    """Every action that the car took since the last Frame or, if `first`, since the reset."""
 
 
 class Action(Message, frozen=True):

@@ -78,6 +78,8 @@ class Application(AppLoop):
         window.wait_for(self.store.wait, f"Reading {options.store}…")
         method = None if options.trainer == "none" else options.method or DEFAULT_METHOD
         self.home = HomeScreen(self.store, options.name, method, partial(self._try, self._drive))
+        self.targets: list[Target] = []
+        """The targets that the user has named. Only these may run code."""
         self.recorder: Recorder | None = None
         self.watch: WatchScreen | None = None
         self.tab = "Home"
@@ -94,6 +96,7 @@ class Application(AppLoop):
     def start_recording(self, target: Target, method: str | None) -> Recorder:
         """Start the recorder and the trainer, or switch them to another variant or method."""
         options = replace(self._options, name=self.home.name, method=method)
+        self.targets.append(target)
         if self.recorder:
             self.recorder.switch(target, method)
         else:
@@ -108,7 +111,7 @@ class Application(AppLoop):
             self.recorder = self._resources.enter_context(recorder)
         self._load_kernels(target.variant)
         if self.link and (self.watch is None or self.watch.link is not self.link):
-            self.watch = self._screens["Watch"] = WatchScreen(self.link, self.notices)
+            self.watch = self._screens["Watch"] = WatchScreen(self.link, self.notices, self.targets)
         for tab in ("Drive", "Correct"):  # Their GIF buffers hold the last variant's frames.
             self._screens.pop(tab, None)
         self.home.variant = target.variant
@@ -117,7 +120,7 @@ class Application(AppLoop):
     def follow(self, link: Link) -> WatchScreen:
         """Show a run that this window does not train on the Watch screen."""
         self._load_kernels(load_variant(DEFAULT_VARIANT))
-        self.watch = self._screens["Watch"] = WatchScreen(link, self.notices)
+        self.watch = self._screens["Watch"] = WatchScreen(link, self.notices, self.targets)
         return self.watch
 
     def open(self, tab: str) -> Screen:
@@ -185,7 +188,7 @@ class Application(AppLoop):
             editor = self._resources.enter_context(closing(Editor(self.store)))
             return ReplayScreen(editor, self._open_agent_actions)
         recorder = self.recorder or self.start_recording(
-            load_target(self.home.variant), self.home.method
+            load_target(self.home.variant, self.targets), self.home.method
         )
         if tab == "Watch":
             return self._screens[tab]
@@ -210,7 +213,7 @@ class Application(AppLoop):
             self.notices.warn(str(error))
 
     def _drive(self) -> None:
-        self.start_recording(load_target(self.home.variant), self.home.method)
+        self.start_recording(load_target(self.home.variant, self.targets), self.home.method)
         self.open("Drive")
 
     def _load_kernels(self, variant: Variant) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import tyro
 
-from p3o_recorder.options import DEFAULT_STORE, DEFAULT_VARIANT, DriveOptions
+from p3o_recorder.options import DEFAULT_STORE, DriveOptions
 from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.ui.window import Window, has_display
 from p3o_teleop.envs.target import load_target
@@ -13,6 +13,9 @@ from p3o_teleop.protocol.messages import Device
 from p3o_teleop.spec import FPS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count
+
+DEMO_VARIANT = "chase"
+"""Its camera is tilted, so no change of colours can make the source policy drive in it."""
 
 
 def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
@@ -33,22 +36,25 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
     console.report(report, "\n".join(lines), json=options.json)
 
 
-def watch(target: str | None = None, /, against: Path | None = None) -> None:
+def watch(
+    target: str | None = None, /, against: Path | None = None, variant: str | None = None
+) -> None:
     """Watch the agent drive beside its learning curve.
 
     Args:
         target: A run's folder, or the HOST:PORT of a `p3o serve`. By default, your own running
             trainer, or else the newest run.
+        variant: FILE.py:NAME, if the run is in an environment of your own.
         against: The folder of another run, which the agent races on the same tracks.
     """
     from p3o_recorder.launch import run_watch
 
     with StopSignal() as stop:
-        run_watch(target, against, stop)
+        run_watch(target, against, variant, stop)
 
 
 def demo(
-    variant: str = DEFAULT_VARIANT,
+    variant: str = DEMO_VARIANT,
     out: Path | None = None,
     headless: bool = False,
     device: Device = "auto",
@@ -57,7 +63,7 @@ def demo(
     """See the whole loop: the scripted driver drives one lap, and the agent learns the variant.
 
     Args:
-        variant: A built-in name or a TOML file.
+        variant: A built-in name, a TOML file or FILE.py:NAME.
         out: The folder for the store, the run, a GIF and a curve. Nothing in it is overwritten.
         headless: Open no window, as when there is no display.
         device: The device to train on.
@@ -82,7 +88,7 @@ def replay(
     Args:
         store: A store's folder, or a zip of it, which can be watched but not labelled.
         episode: The id, or its start, of the episode to open. Default: the newest.
-        variant: Redraw the episodes in this variant, if they have a track and poses.
+        variant: Redraw the episodes in this variant or FILE.py:NAME, if their tracks are known.
         run: Draw the actions of this run's agent over the driver's. C does so for the newest run.
     """
     from p3o_recorder.launch import run_replay

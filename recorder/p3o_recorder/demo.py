@@ -13,7 +13,7 @@ from msgspec import Struct
 from pygame import FRect
 
 from p3o_recorder.application import Application
-from p3o_recorder.link import Link, open_link
+from p3o_recorder.link import Link, LocalPreviews, open_link
 from p3o_recorder.notices import Notice
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.pacing import Pacer, StopSignal
@@ -92,7 +92,8 @@ class Demo:
     ) -> None:
         self._recorder, self._link, self._folder, self._pool = recorder, link, folder, pool
         self._variant = str(recorder.options.variant)
-        self._buffer = FrameBuffer()
+        self._buffer, target = FrameBuffer(), load_target(self._variant)
+        self._local = LocalPreviews(link, target) if target.variant.environment else None
         self._before = pool.submit(_score, "source", self._variant)
         self._after: Future[float] | None = None
         self._report: Future[DemoReport] | None = None
@@ -107,8 +108,13 @@ class Demo:
 
     def tick(self) -> None:
         link = self._link
-        if self._report is None and self._recorder.laps_done and link.preview:
-            self._buffer.add(*shots_of(link.preview))
+        if self._report is None and self._recorder.laps_done:
+            if self._local:
+                self._local.renew()
+                if self._local.failure:
+                    raise P3OError(self._local.failure)
+            if link.preview:
+                self._buffer.add(*shots_of(link.preview))
         if self._after is None:
             self._recorder.require_trainer()
             if self._recorder.laps_done and (self._recorder.trained or self._has_learned()):
@@ -187,7 +193,7 @@ def run_demo(
     )
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(1))
-        link = stack.enter_context(open_link("embedded", folder, device))
+        link = stack.enter_context(open_link("embedded", folder, device, variant_name))
         if seen:
             with Window("p3o demo", "add --headless") as window:
                 app = _DemoApplication(window, stop, stack, options, link)

@@ -15,7 +15,7 @@ from p3o_recorder.recording.recorder import Recorder
 from p3o_recorder.screens.replay.screen import ReplayScreen
 from p3o_recorder.ui.window import Window
 from p3o_teleop.envs.target import Target, load_target
-from p3o_teleop.variants import load_variant
+from p3o_teleop.errors import BadInputError
 
 
 class DriveReport(Struct, frozen=True):
@@ -41,7 +41,7 @@ def run_drive(
         link = None
         if options.trainer != "none":
             link = resources.enter_context(
-                open_link(options.trainer, options.workspace, options.device)
+                open_link(options.trainer, options.workspace, options.device, options.variant)
             )
         if window is None:
             recorder = resources.enter_context(
@@ -81,12 +81,18 @@ def _report(recorder: Recorder, pacer: Pacer) -> DriveReport:
     )
 
 
-def run_watch(target: str | None, against: Path | None, stop: StopSignal) -> None:
+def run_watch(
+    target: str | None, against: Path | None, variant: str | None, stop: StopSignal
+) -> None:
+    given = [load_target(variant)] if variant else []
+    if given and not given[0].variant.environment:
+        raise BadInputError("a run is watched in its own variant; --variant is for a FILE.py:NAME")
     fix = "use a desktop, or score the run with `p3o eval`"
     with ExitStack() as resources:
         link = resources.enter_context(open_watch(target, against))
         with Window("p3o watch", fix) as window:
             app = Application(window, stop, resources, DriveOptions())
+            app.targets += given
             watch = app.follow(link)
             watch.rival = f"run {against.resolve().name}" if against else None
             app.open("Watch")
@@ -96,7 +102,7 @@ def run_watch(target: str | None, against: Path | None, stop: StopSignal) -> Non
 def run_replay(
     path: Path, episode: str | None, variant: str | None, run: str | None, stop: StopSignal
 ) -> None:
-    store, redraw_in = open_store(path), load_variant(variant) if variant else None
+    store, redraw_in = open_store(path), load_target(variant) if variant else None
     require_episodes(store)
     first = find_episode(store, episode) if episode else None
     fix = f"`p3o data` lists, labels and exports {path} without one"

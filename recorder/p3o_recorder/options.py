@@ -29,7 +29,8 @@ _RANGES = {
 
 class DriveOptions(Struct, frozen=True):
     variant: str | None = None
-    """A built-in name or a TOML file. Without it, the window opens on the Home screen."""
+    """A built-in name, a TOML file, or FILE.py:NAME for your own environment. Without it, the
+    window opens on the Home screen."""
     store: Path = DEFAULT_STORE
     """The folder that the episodes are saved in."""
     trainer: str = "embedded"
@@ -49,6 +50,9 @@ class DriveOptions(Struct, frozen=True):
     """How to train: p3o-repaint (the default), p3o, bc, ..."""
     seconds: float | None = None
     """Train for this long. With --laps or --headless, wait for that before stopping."""
+    offline: bool = False
+    """Learn from the episodes alone, with no step 2 and no scores. With --laps or --headless, wait
+    for that before stopping."""
     only: tuple[str, ...] = ()
     """Train only on episodes with these tags or drivers' names."""
     workspace: Path = DATA_HOME
@@ -87,7 +91,13 @@ class DriveOptions(Struct, frozen=True):
         if self.headless and self.driver == "human":
             raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
         self._refuse_unused(
-            self.trainer == "none", "a trainer", "method", "seconds", "only", "corrections"
+            self.trainer == "none",
+            "a trainer",
+            "method",
+            "seconds",
+            "offline",
+            "only",
+            "corrections",
         )
         self._refuse_unused(self.trainer != "embedded", "--trainer embedded", "workspace", "device")
         self._refuse_unused(self.headless, "a window", "throttle", "dead_zone", "curve")

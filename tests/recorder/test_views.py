@@ -75,7 +75,7 @@ class ShownLink(SimpleNamespace):
             State.TRAINING, "", "step 2", "p3o-repaint", ("p3o-repaint", "bc"), "runs/a", 1, 861.0
         )
         self.teach = self.sync_now = self.pause = self.resume = lambda *_: None
-        self.asked = []
+        self.asked, self.fit_picture = [], None
         self.restore = self.asked.append
         self.restart = partial(self.asked.append, "restart")
         self.switch_method = self.asked.append

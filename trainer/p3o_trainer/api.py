@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p3o_datasets import Episode, open_store
+from p3o_teleop.envs.target import Target, TargetLike, load_target
 from p3o_teleop.errors import BadInputError, P3OError, suggest
 from p3o_teleop.protocol.messages import Device
 from p3o_teleop.spec import TEST_SEEDS
@@ -38,7 +39,7 @@ class TrainResult(Struct, frozen=True):
     seconds: float
     target_frames: int
     selection_score: float | None
-    """The best policy's score on the fast engine. It is optimistic, as it selected that policy."""
+    """The best policy's score on the tracks that selected it, which is optimistic."""
     scored_in: str
     """The variant of that score. For LUSR and WAPPO it is the source's."""
     fit: float | None = None
@@ -54,7 +55,7 @@ def transfer(
     *,
     method: str | None = None,
     source: PolicyLike | None = None,
-    variant: VariantLike | None = None,
+    variant: TargetLike | None = None,
     only: str | Sequence[str] = (),
     offline: bool = False,
     seconds: float | None = None,
@@ -86,6 +87,7 @@ def transfer(
         raise BadInputError(f'"{PRETRAIN}" is not a transfer method; use p3o pretrain')
     if not resume:
         target, episodes = _episodes_in(store, variant, config, _method_for(config))
+        _check_environment(target, config)
         runner = Runner.create(user_path(out), target, config, source or "source")
         return train(runner, episodes, started)
     run, code = _run_to_resume(out, "transfer", given, variant), str(source) if source else None
@@ -93,8 +95,10 @@ def transfer(
     if source and not config.source_code:
         digest = None if is_plugin(source) else hashlib.sha256(read_policy(source)).hexdigest()
         _require_unchanged("source", digest == run.record.source_sha256)
-    _, episodes = _episodes_in(store, run.variant, config, method_of(config))
-    return train(Runner(run, device, method, code), episodes, started)
+    target = _find_target(run.variant if variant is None else variant, [run.variant])
+    _, episodes = _episodes_in(store, target, config, method_of(config))
+    _check_environment(target, config)
+    return train(Runner(run, device, method, code, [target]), episodes, started)
 
 
 def pretrain(
@@ -175,7 +179,7 @@ def _method_for(config: RunConfig) -> Method:
 
 
 def _run_to_resume(
-    out: PathLike, command: str, given: dict[str, object], variant: VariantLike | None
+    out: PathLike, command: str, given: dict[str, object], variant: TargetLike | None
 ) -> Run:
     run, config = Run.open(out), _checked(RunConfig, given)
     if command != (own := PRETRAIN if run.config.method == PRETRAIN else "transfer"):
@@ -184,7 +188,7 @@ def _run_to_resume(
         if name != "device" and not (name == "method" and is_plugin(run.config.method)):
             _require_unchanged(name, getattr(config, name) == getattr(run.config, name))
     if variant is not None:
-        _require_unchanged("variant", _find_variant(variant, [run.variant]) == run.variant)
+        _require_unchanged("variant", _find_target(variant, [run.variant]).variant == run.variant)
     return run
 
 
@@ -196,22 +200,27 @@ def _require_unchanged(option: str, is_unchanged: bool) -> None:
         )
 
 
-def _find_variant(variant: VariantLike, known: list[Variant]) -> Variant:
-    """Accept the name of one of the `known` variants, or anything that `load_variant` does."""
+def _check_environment(target: Target, config: RunConfig) -> None:
+    if not config.offline:
+        target.check()
+
+
+def _find_target(variant: TargetLike, known: list[Variant]) -> Target:
+    """Accept the name of one of the `known` variants, or anything that `load_target` does."""
     named = [each for each in known if each.name == variant]
     if len(named) == 1:
-        return named[0]
+        return load_target(named[0])
     if named and variant not in BUILT_IN:
         raise BadInputError(
             f'the store has {len(named)} different variants called "{variant}"; '
             "give the TOML file of one, or tag its episodes and use --only"
         )
-    return load_variant(variant)
+    return load_target(variant)
 
 
 def _episodes_in(
-    path: PathLike, variant: VariantLike | None, config: RunConfig, method: Method
-) -> tuple[Variant, list[Episode]]:
+    path: PathLike, variant: TargetLike | None, config: RunConfig, method: Method
+) -> tuple[Target, list[Episode]]:
     """Return the variant to learn, and the store's episodes in it. Variants are never mixed."""
     store = open_store(path)
     for damage in store.damaged.values():
@@ -224,15 +233,15 @@ def _episodes_in(
     names = ", ".join(each.name for each in variants)
     if variant is None and len(variants) > 1:
         raise BadInputError(f"{path} mixes variants ({names}); choose one with --variant")
-    target = variants[0] if variant is None else _find_variant(variant, variants)
+    target = _find_target(variants[0] if variant is None else variant, variants)
     if not method.needs_demonstrations:
         return target, []
-    if target not in variants:
+    if target.variant not in variants:
         raise BadInputError(
-            f"{path} has no episode in {target.name} as it is defined now, only in {names}; "
-            "record one, or leave out --variant"
+            f"{path} has no episode in {target.variant.name} as it is defined now, only in "
+            f"{names}; record one, or leave out --variant"
         )
-    picked = [each for each in picked if each.variant == target]
+    picked = [each for each in picked if each.variant == target.variant]
     chosen, on_test = select(picked, config.only), sum(map(on_test_track, picked))
     left_out = f"{count(on_test)} on test tracks (seeds 0 to {TEST_SEEDS[-1]})"
     if not chosen:
@@ -241,7 +250,8 @@ def _episodes_in(
             "check --only against p3o data list" if config.only else "record or restore an episode"
         )
         raise BadInputError(f"{path} has no frames to learn from{cause}; {fix}")
-    Budget(config, method, repeat=1).require_room(sum(each.frames for each in chosen))
+    budget = Budget(config, method, repeat=1, external=bool(target.variant.environment))
+    budget.require_room(sum(each.frames for each in chosen))
     if on_test:
         say(f"training leaves out {left_out}")
     return target, [each.episode for each in chosen]

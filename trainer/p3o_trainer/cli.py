@@ -16,6 +16,7 @@ from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.plugins import is_plugin
 from p3o_trainer.config import DEFAULT_METHOD, ActionKind, Size
+from p3o_trainer.runs import Run
 
 if TYPE_CHECKING:
     from p3o_trainer.api import TrainResult
@@ -102,7 +103,8 @@ def transfer(
         out: A new folder for the run.
         method: p3o-repaint, p3o, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
         source: A run of p3o pretrain, or FILE.py:NAME.
-        variant: The name or TOML file of the variant to learn, if the store has several.
+        variant: The name or TOML file of the variant to learn, if the store has several. For your
+            own environment, its FILE.py:NAME, which only --offline can do without.
         only: Learn only from frames with these tags or drivers' names.
         offline: Learn from the store alone. The target is never run, so there is no step 2.
         seconds: Stop within this time from launch.
@@ -133,7 +135,7 @@ def transfer(
             resume=resume,
             started=started,
         )
-    _report(result, json=json, method=method, source=source)
+    _report(result, json=json, method=method, source=source, variant=variant)
 
 
 def evaluate(
@@ -153,7 +155,8 @@ def evaluate(
     Args:
         policies: A run, RUN@N for its round N, a policy file, "source", or FILE.py:NAME where
             NAME() returns a policy.
-        variant: A built-in name or a TOML file. By default, the one that the first policy learned.
+        variant: A built-in name, a TOML file or FILE.py:NAME. By default, the one that the first
+            policy learned.
         tracks: The number of tracks, with one episode on each.
         first_seed: The first track's seed. Only 0 to 999 are test tracks.
         engine: Gymnasium's Box2D, or the fast simulator.
@@ -226,11 +229,12 @@ def _launch() -> float:
 
 def _report(result: "TrainResult", *, json: bool, **options: str | None) -> None:
     code = [f"--{name}={value}" for name, value in options.items() if is_plugin(value)]
+    if (name := Run.open(result).variant.environment) and not is_plugin(options.get("variant")):
+        code.append(f"--variant={name}")
     outcome = "trained" if result.fit is None else f"fit {result.fit:.2f} of 1 on held-out frames"
     if result.selection_score is not None:
         outcome = (
-            f"best score {result.selection_score:.0f} on the fast engine's selection tracks "
-            f"in {result.scored_in}"
+            f"best score {result.selection_score:.0f} on the selection tracks in {result.scored_in}"
         )
     lines = (
         f"{result.run}: {outcome}, after {result.seconds:.0f} s and "

@@ -9,14 +9,13 @@ from typing import Any
 from p3o_datasets import Episode, open_store
 from p3o_datasets.commands.arguments import intact
 from p3o_datasets.commands.inspection import by_driver, report_rows, require_one_format
-from p3o_teleop.envs.target import Engine
+from p3o_teleop.envs.target import Engine, load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.protocol.messages import Device
 from p3o_teleop.spec import FPS, TEST_SEEDS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count, one_line
 from p3o_teleop.utils.files import require_unused
-from p3o_teleop.variants import load_variant
 
 LEAST_SECONDS = 5
 """A driver with less usable driving than this is listed as too short. A lap takes 20 s or more."""
@@ -56,7 +55,8 @@ def leaderboard(
         raise BadInputError(f"--tracks is {tracks}; give 1 to {len(TEST_SEEDS):,}")
     if (updates is not None and updates < 1) or not 0 <= seed < 2**32:
         raise BadInputError("give at least 1 for --updates, and 0 to 4,294,967,295 for --seed")
-    wanted = None if variant is None else load_variant(variant)
+    target = None if variant is None else load_target(variant)
+    wanted = target.variant if target else None
     opened = open_store(store)
     drivers = by_driver(opened)
     notes = [f"left out: {cause}" for cause in opened.damaged.values()]
@@ -82,12 +82,12 @@ def leaderboard(
                 run,
                 method="bc",
                 only=f"driver:{name}",
-                variant=wanted,
+                variant=target,
                 seed=seed,
                 device=device,
                 settings=settings,
             )
-        scores = evaluate(run, tracks=tracks, engine=engine)
+        scores = evaluate(run, target, tracks=tracks, engine=engine)
         return {
             "driver": name,
             "score": round(scores.mean, 1),

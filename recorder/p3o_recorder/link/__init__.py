@@ -4,19 +4,27 @@ from pathlib import Path
 
 from p3o_recorder.link.channel import Embedded, Standalone
 from p3o_recorder.link.link import InferenceClient, Link
+from p3o_recorder.link.local import LocalPreviews
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.address import Address, running_trainer
 from p3o_teleop.protocol.auth import Invitation, own_keys
 from p3o_teleop.protocol.messages import Device
 from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
+from p3o_teleop.utils.plugins import is_plugin
 
-__all__ = ["InferenceClient", "Link", "open_link", "open_watch"]
+__all__ = ["InferenceClient", "Link", "LocalPreviews", "open_link", "open_watch"]
 
 
-def open_link(trainer: str, workspace: Path = DATA_HOME, device: Device = "auto") -> Link:
-    """Start an "embedded" trainer that keeps its runs in `workspace`, or connect to HOST:PORT."""
+def open_link(
+    trainer: str, workspace: Path = DATA_HOME, device: Device = "auto", variant: str | None = None
+) -> Link:
+    """Start an "embedded" trainer that keeps its runs in `workspace`, or connect to HOST:PORT.
+
+    If the user typed FILE.py:NAME as the `variant`, an embedded trainer may run it.
+    """
     if trainer == "embedded":
-        return _embed(f"--workspace={workspace}", f"--device={device}")
+        environment = [f"--variant={variant}"] * is_plugin(variant)
+        return _embed(f"--workspace={workspace}", f"--device={device}", *environment)
     if device != "auto":
         raise BadInputError(
             "--device applies to the embedded trainer only; pass it to `p3o serve` instead"

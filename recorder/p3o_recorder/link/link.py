@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
@@ -41,8 +41,8 @@ class Link:
         self._trainer, self._keys = trainer, keys
         self._sender: Sender | None = None
         self._senders: list[Sender] = []
-        self._stop = threading.Event()
-        self._receiver = Receiver(trainer, keys, invitation, self._job, self._stop)
+        self.closed = threading.Event()
+        self._receiver = Receiver(trainer, keys, invitation, self._job, self.closed)
         self._receiver.start()
 
     def teach(self, store: Path, variant: Variant, plan: Plan | None = None) -> None:
@@ -78,6 +78,15 @@ class Link:
     @property
     def preview(self) -> Preview | None:
         return self._receiver.preview
+
+    def show_preview(self, preview: Preview) -> None:
+        """Take a preview that this process made, in a user's own environment."""
+        self._receiver.show_preview(preview)
+
+    @property
+    def fit_picture(self) -> Pixels | None:
+        """The driven path on a recorded frame, beside the prompted frame, as step 1 last had it."""
+        return self._receiver.fit_picture
 
     @property
     def previews(self) -> int:
@@ -141,7 +150,7 @@ class Link:
             if finish_sending:
                 self._finish_sending()
         finally:
-            self._stop.set()
+            self.closed.set()
             for sender in self._senders:
                 sender.stop()
             for thread in (self._receiver, *self._senders):
@@ -193,6 +202,7 @@ class InferenceClient:
         self._answer = _COAST
         self._shown = self._sent = self._episode_start = 0
         self._first = True
+        self._applied: list[Actions] = []
         self._child = Child(
             ["p3o_trainer.service.inference"], Action | Loaded | Failure, self._on_message
         )
@@ -200,15 +210,16 @@ class InferenceClient:
 
     def reset(self) -> None:
         """Start a new episode, and ignore actions for the last one that are still in transit."""
-        self._episode_start, self._first = self._shown, True
+        self._episode_start, self._first, self._applied = self._shown, True, []
 
-    def show(self, frame: Pixels, applied: Actions | None = None) -> None:
-        """`applied` is the action that led to this frame, whoever chose it."""
+    def show(self, frame: Pixels, applied: Iterable[Actions] = ()) -> None:
+        """`applied` are the actions since the last frame or the reset, whoever chose them."""
         self._shown += 1
+        self._applied += applied
         if self.ready and (self._first or self._sent - self._answer.number < BACKLOG_LIMIT):
-            action = None if applied is None else tuple(applied.tolist())
-            self._child.send(Frame(self._shown, frame.tobytes(), self._first, action))
-            self._sent, self._first = self._shown, False
+            actions = tuple(tuple(action.tolist()) for action in self._applied)
+            self._child.send(Frame(self._shown, frame.tobytes(), self._first, actions))
+            self._sent, self._first, self._applied = self._shown, False, []
 
     @property
     def is_current(self) -> bool:

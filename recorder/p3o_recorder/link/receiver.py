@@ -16,10 +16,12 @@ from p3o_recorder.link.channel import (
     TrainerFailedError,
     UnreachableError,
 )
+from p3o_teleop.envs.frames import decode_png
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.auth import Invitation, KeyPair, remember_trainer
 from p3o_teleop.protocol.messages import Message, Metric, Preview, State, Status
+from p3o_teleop.spec import Pixels
 from p3o_teleop.variants import Variant
 
 ASK_EVERY_SECONDS = 0.2
@@ -52,6 +54,8 @@ class Receiver(threading.Thread):
         self._status = Status()
         self._answered_for: str | None = None
         self._asked_at: float | None = None
+        self.fit_picture: Pixels | None = None
+        self._fit_version = ""
         self.rival = messages.SOURCE_RIVAL
         self.best = ""
         """The version of the run's best weights."""
@@ -71,6 +75,11 @@ class Receiver(threading.Thread):
         if asked_at and time.monotonic() - asked_at > SLOW_SECONDS and not self._unanswered:
             return replace(status, state=State.SLOW, detail="the trainer is slow to answer")
         return status
+
+    def show_preview(self, preview: Preview) -> None:
+        if self.variant and bool(self.variant.environment) == bool(preview.picture):
+            self.preview = preview
+            self.previews += 1
 
     def run(self) -> None:
         while not self._stopping.is_set():
@@ -97,7 +106,7 @@ class Receiver(threading.Thread):
     def _ask(self) -> None:
         job, asked_at = self._job(), time.monotonic()
         self._asked_at = asked_at
-        request = messages.Watch(job, self.run_id, len(self.curve), self.rival)
+        request = messages.Watch(job, self.run_id, len(self.curve), self.rival, self._fit_version)
         update = self._channel.ask(request, messages.Update, GONE_SECONDS)
         self._asked_at, self._unanswered = None, False
         self.best = update.best
@@ -119,13 +128,17 @@ class Receiver(threading.Thread):
         if update.status.state is State.BUSY:
             self.preview = None
         self.run_id, self._status = update.run_id, update.status
+        if update.fit_version != self._fit_version:
+            self._fit_version, picture = update.fit_version, None
+            with suppress(P3OError):  # A run with no picture sends no bytes.
+                picture = decode_png(update.fit_picture)
+            self.fit_picture = picture
 
     def _take_preview(self, preview: Preview) -> None:
         if not preview.decided and (last := self.preview):
             preview = replace(preview, decision=last.decision, decided=True)
-        if self.variant and preview.decided:
-            self.preview = preview
-            self.previews += 1
+        if preview.decided and not preview.picture:
+            self.show_preview(preview)
 
     def _pair(self, invitation: Invitation) -> None:
         """Use the invitation, and remember the trainer's key once it accepts ours."""

@@ -1,5 +1,6 @@
 """The drivers that act while the person is not touching the controls."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from p3o_datasets import DriverKind
@@ -15,8 +16,8 @@ class Autopilot(Protocol):
     def begin(self, seed: int) -> None:
         """Forget the last episode."""
 
-    def see(self, observation: Pixels, applied: Actions | None) -> None:
-        """Receive each frame and the action that led to it, one tick before `act`."""
+    def see(self, observation: Pixels, applied: Sequence[Actions]) -> None:
+        """Receive each frame and the actions that led to it, one tick before `act`."""
 
     def act(self, env: TargetEnv) -> Actions: ...
 
@@ -30,7 +31,7 @@ class ScriptedAutopilot:
     def begin(self, seed: int) -> None:
         self._driver = ScriptedDriver(seed, analog=self._analog)
 
-    def see(self, observation: Pixels, applied: Actions | None) -> None:
+    def see(self, observation: Pixels, applied: Sequence[Actions]) -> None:
         """Ignore the frame, as this driver steers from the car's true state."""
 
     def act(self, env: TargetEnv) -> Actions:
@@ -47,7 +48,7 @@ class AgentAutopilot:
     def begin(self, seed: int) -> None:
         self.client.reset()
 
-    def see(self, observation: Pixels, applied: Actions | None) -> None:
+    def see(self, observation: Pixels, applied: Sequence[Actions]) -> None:
         self.client.show(observation, applied)
 
     def act(self, env: TargetEnv) -> Actions:

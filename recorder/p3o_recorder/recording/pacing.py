@@ -21,7 +21,7 @@ class Pacer:
     """Deadlines are absolute, so lateness never adds up. Unless `paced`, it only counts ticks."""
 
     def __init__(self, *, paced: bool = True) -> None:
-        self._paced = paced
+        self.paced = paced
         self._deadline: float | None = None
         self._lateness = np.zeros(_BINS, np.uint32)
         """A histogram, which stays the same size however long the window is open."""
@@ -30,16 +30,16 @@ class Pacer:
         self.skipped_pictures = 0
         self._skipped = False
 
-    def wait(self, *, count: bool = True) -> None:
+    def wait(self, period: float = PERIOD, *, count: bool = True) -> None:
         """Sleep until the next tick is due. `count` is whether that tick goes into the figures."""
         now = time.perf_counter()
-        if self._deadline is None or not self._paced:
+        if self._deadline is None or not self.paced:
             self._deadline = now
         if now < self._deadline:
             time.sleep(self._deadline - now)
             now = time.perf_counter()
         late = max(now - self._deadline, 0)
-        self._deadline = (now if late > STALL_SECONDS else self._deadline) + PERIOD
+        self._deadline = (now if late > STALL_SECONDS else self._deadline) + period
         if count:
             self.ticks += 1
             self.late_ticks += late > LATE_SECONDS

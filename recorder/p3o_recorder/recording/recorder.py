@@ -35,13 +35,18 @@ class Recorder(ExitStack):
         self.options, self.link = options, link
         self._laps = options.laps or (1 if options.headless or options.corrections else None)
         self._corrections_begun = 0
-        self._awaits_training = bool(options.seconds or options.corrections)
+        self._awaits_training = bool(options.seconds or options.offline or options.corrections)
         self._store = create_store(options.store)
         self._writer = Writer(self._store)
         self.session = Session(target, self._writer, first_track(options.seed), options.name)
         self.scripted: ScriptedAutopilot | SupervisedAutopilot | None = None
         """The scripted driver or supervisor, if it takes the person's place."""
         if options.driver == "scripted":
+            if not self.session.progress:
+                raise BadInputError(
+                    f"{target.variant.name} is not built on CarRacing, so the scripted driver has "
+                    "no track to follow; drive it yourself, with no --driver or --headless"
+                )
             self.scripted = ScriptedAutopilot(analog=options.analog)
             self.session.set_autopilot(self.scripted)
             self.session.start(countdown=False)
@@ -101,13 +106,15 @@ class Recorder(ExitStack):
         with console.progress_bar() as bar:
             task = bar.add_task("Driving", total=(self._laps or 0) + self.options.corrections)
             while not (self.laps_done or stop.requested or self._writer.error):
-                pacer.wait()
+                pacer.wait(self.session.period)
                 self.tick(None)
                 session = self.session
                 ended = len(session.kept) + len(session.discarded)
                 bar.update(task, completed=ended + session.share)
                 if session.phase is Phase.READY or self._awaits_agent:
                     time.sleep(PERIOD if session.phase is Phase.READY else 0.0002)
+        if pacer.paced and self.session.slowness:
+            console.say(self.session.slowness)
 
     def await_trainer(self, stop: StopSignal) -> None:
         """Wait until the trainer has the episodes and, with --seconds, has trained on them."""
@@ -122,6 +129,9 @@ class Recorder(ExitStack):
     def report_trainer(self) -> None:
         """Raise if training failed, or if it was asked for and did not happen."""
         status = self.link.status if self.link else None
+        if status and status.offline and not self.options.offline:
+            environment = self.session.variant.environment
+            console.say(f"The trainer was not started with {environment}, so it trains offline.")
         if status and status.state is State.WAITING and self._awaits_training and self.finished:
             raise P3OError(
                 "nothing was trained, as no frame is usable; check --only and the labels"
@@ -180,7 +190,8 @@ class Recorder(ExitStack):
 
     def _teach(self, method: str | None) -> None:
         if self.link:
-            plan = Plan(method, seconds=self.options.seconds, only=self.options.only)
+            options = self.options
+            plan = Plan(method, seconds=options.seconds, only=options.only, offline=options.offline)
             self.link.teach(self._store.path, self.session.variant, plan)
 
     def sync(self) -> None:

@@ -18,6 +18,8 @@ DEPARTURE_FRAMES = 10
 """A car has left the road once it has been off it for this long. Less is only a cut corner."""
 RECOVERED_FRAMES = FPS // 2
 """A recovery ends once the car has followed the road for this long."""
+STEP_MARGIN = 1.3
+"""A tick is this much longer than a slow environment's step, to leave time for drawing."""
 COAST = as_actions([0, 0, 0])
 
 
@@ -79,7 +81,7 @@ class Session:
     def __init__(
         self, target: Target, writer: Writer, first_seed: int, driver_name: str = ""
     ) -> None:
-        self.variant, self.env = target.variant, target.make_env()
+        self.variant, self.env = target.variant, target.make_env(timed=False)
         self.writer, self.driver_name = writer, driver_name
         self._fresh_seed = first_seed
         self.autopilot: Autopilot | None = None
@@ -91,8 +93,9 @@ class Session:
 
     def set_target(self, target: Target) -> None:
         """Keep the current episode, and record the next ones in another environment."""
+        env = target.make_env(timed=False)
         self.end("kept")
-        self.variant, self.env, self.last = target.variant, target.make_env(), None
+        self.variant, self.env, self.last = target.variant, env, None
         self._load(self.seed)
 
     def set_autopilot(self, autopilot: Autopilot | None) -> None:
@@ -102,7 +105,7 @@ class Session:
         self.driver = autopilot.kind if autopilot else "human"
         if autopilot:
             autopilot.begin(self.seed)
-            autopilot.see(self.env.observe(), None)
+            autopilot.see(self.env.observe(), self._applied)
 
     def start(self, *, countdown: bool = True) -> None:
         """Start the episode, or resume a paused one."""
@@ -178,6 +181,18 @@ class Session:
         return -(-self._ticks_left // TICKS_PER_COUNT)
 
     @property
+    def period(self) -> float:
+        """The seconds between ticks that the environment can keep up without ever being late."""
+        return max(1 / FPS, STEP_MARGIN * self.env.step_seconds)
+
+    @property
+    def slowness(self) -> str:
+        """A sentence about the slower pace, if the environment cannot keep up real time."""
+        rate = 1 / self.period
+        text = f"The environment is slow, so driving runs at {rate:.0f} of {FPS} frames a second."
+        return text if rate < FPS - 1 else ""
+
+    @property
     def share(self) -> float:
         """How much of the lap is done, from 0 to 1. It is 0 if the track is unknown."""
         return self.progress.share if self.progress else 0.0
@@ -199,6 +214,7 @@ class Session:
         self.departures, self.recovery = DepartureFinder(seed), None
         self.phase = Phase.READY
         self.action = COAST
+        self._applied: list[Actions] = []
         self.frames = self._taught_frames = self._corrected_frames = 0
         self.score = 0.0
         self.set_autopilot(self.autopilot)
@@ -234,7 +250,6 @@ class Session:
 
     def _step(self) -> Ending | None:
         env = self.env
-        assert env.pose, "the store's journal needs the car's pose"
         if not self.frames:
             setup = Setup(
                 variant=self.variant,
@@ -242,11 +257,13 @@ class Session:
                 look_seed=env.look_seed,
                 driver=self.autopilot.kind if self.autopilot else "human",
                 driver_name=self.driver_name,
+                conversion=env.conversion,
             )
             self.writer.begin(setup, self.env.observe(), env.pose)
         step = env.advance(self.action)
+        self._applied.append(step.action)
         if self.autopilot:
-            self.autopilot.see(self.env.observe(), self.action)
+            self.autopilot.see(self.env.observe(), [step.action])
         pose = env.pose
         self.writer.append(self.action, step.reward, self.env.observe(), pose, self.driver)
         self.frames += 1
@@ -255,6 +272,8 @@ class Session:
             self.progress.update(pose)
             if self.driver == "agent":
                 self.departures.update(self.progress, pose)
+        if step.terminated and not self.progress:
+            return "kept"  # Without a track, a finished lap cannot be told from a failure.
         if step.left_field:
             return "left-field"
         if step.terminated or (self.progress and self.progress.finished):

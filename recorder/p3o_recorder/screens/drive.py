@@ -45,6 +45,10 @@ class DriveScreen(Screen):
     def recording(self) -> bool:
         return self._session.phase is Phase.RECORDING and self._session.lead_in is None
 
+    @property
+    def period(self) -> float:
+        return self._session.period
+
     def enter(self) -> None:
         self._session.set_autopilot(self._agent or self._recorder.scripted)
 
@@ -94,7 +98,9 @@ class DriveScreen(Screen):
         env = self._session.env
         # The first frame is too far out to show the car, or what the variant looks like.
         frame = ZOOM_IN_FRAMES if self._session.phase is Phase.READY else env.frame
-        return Shot(env.seed, env.look_seed, frame, env.pose) if env.pose and env.track else None
+        if self._session.variant.environment or not env.pose:
+            return None
+        return Shot(env.seed, env.look_seed, frame, env.pose)
 
     def bindings(self) -> list[KeyBinding]:
         session = self._session

@@ -16,7 +16,7 @@ from p3o_recorder.recording.session import ENOUGH_FRAMES, EpisodeSummary, Phase,
 from p3o_recorder.screens.watch import PreviewHistory
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
-from p3o_recorder.ui.curve import draw_curve, summarise
+from p3o_recorder.ui.curve import draw_curve, draw_fit, summarise
 from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import Shot, draw_decision, draw_shot, shots_of
 from p3o_recorder.ui.theme import GAP
@@ -77,11 +77,12 @@ class DriveView:
         if shot:
             draw_shot(canvas, SCENE, session.variant, shot)
         else:
-            canvas.image(session.env.observe(), SCENE)
+            canvas.image(session.env.picture(), SCENE)
         self._draw_state(canvas)
         self._draw_map(canvas)
         name, colour = _DRIVERS[session.driver]
-        speed = f"speed {shot.pose.speed:.0f}" if shot and session.driver == "human" else ""
+        pose = session.env.pose
+        speed = f"speed {pose.speed:.0f}" if pose and session.driver == "human" else ""
         widgets.input_bars(
             canvas, widgets.panel(canvas, _INPUT, name, speed), session.action, colour
         )
@@ -108,6 +109,8 @@ class DriveView:
             return problem._replace(text=f"Recording goes on. {problem.text}")
         if self._agent and self._agent.client.failure:
             return Notice(f"The agent cannot drive: {self._agent.client.failure}", "warning")
+        if session.slowness:
+            return Notice(session.slowness, "warning")
         if session.lead_in:
             return Notice("The agent is driving to where it left the road. A countdown follows.")
         if session.autopilot:
@@ -262,7 +265,9 @@ class DriveView:
         if agent and agent.client.ready and self._session.frames:
             top = _SIDE.move_to(h=320)
             draw_decision(canvas, top, self._session.env.observe(), agent.client.decision)
-        elif link and (preview := link.preview) and (variant := link.variant):
+        elif (
+            link and (preview := link.preview) and (variant := link.variant) and not preview.picture
+        ):
             top = _SIDE.move_to(h=270)
             inside = widgets.panel(canvas, top, "The agent now", f"score {preview.agent.score:.0f}")
             draw_shot(canvas, inside, variant, shots_of(preview)[1])
@@ -274,7 +279,11 @@ class DriveView:
                     colour = theme.TEXT if row and x else theme.MUTED
                     canvas.text(cell, (inside.x + x, inside.y + 22 + 34 * row), colour=colour)
         rest = FRect(_SIDE.x, top.bottom + GAP, _SIDE.w, _SIDE.bottom - top.bottom - GAP)
-        if link and len(summarise(link.curve).points):
+        summary = summarise(link.curve if link else ())
+        fitting = link and (link.status.offline or link.status.stage == "step 1")
+        if link and fitting and link.fit_picture is not None:
+            draw_fit(canvas, rest, link.fit_picture, summary.fit)
+        elif link and len(summary.points):
             draw_curve(canvas, rest, link.curve, link.status.lap_score, link.status.rounds)
         elif episodes := self._episodes:
             inside = widgets.panel(canvas, rest, "Episodes saved", "time and score")

@@ -130,7 +130,10 @@ class HomeScreen(Screen):
         canvas.box(box, theme.RAISED if chosen else theme.PANEL)
         picture = FRect(box.x + 6, box.y + 6, box.w - 12, box.h - 34)
         key = variant, canvas.to_pixels(picture).w
-        if (image := _thumbnails.get(key, partial(_thumbnail, *key))) is not None:
+        if variant.environment:
+            at = picture.center
+            canvas.text("your environment", at, theme.SMALL, theme.MUTED, anchor="center")
+        elif (image := _thumbnails.get(key, partial(_thumbnail, *key))) is not None:
             canvas.image(image, picture)
         canvas.text(variant.name, (picture.x + 2, box.bottom - 14), bold=chosen, width=picture.w)
         if chosen:

@@ -5,7 +5,7 @@ from functools import partial
 
 from pygame import FRect
 
-from p3o_recorder.link import Link
+from p3o_recorder.link import Link, LocalPreviews
 from p3o_recorder.methods import method_info
 from p3o_recorder.notices import Notice, Notices
 from p3o_recorder.recording.session import Departure, DepartureFinder
@@ -13,7 +13,7 @@ from p3o_recorder.screens.rounds import draw_rounds, last_change, table_height
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.app import KeyBinding, Screen
 from p3o_recorder.ui.canvas import Canvas
-from p3o_recorder.ui.curve import draw_curve, summarise
+from p3o_recorder.ui.curve import draw_curve, draw_fit, summarise
 from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import (
     GifRecorder,
@@ -26,6 +26,7 @@ from p3o_recorder.ui.scene import (
 )
 from p3o_recorder.ui.theme import GAP
 from p3o_teleop.envs.laps import Progress
+from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.protocol.messages import SOURCE_RIVAL, Preview, State, Status, round_rival
 from p3o_teleop.spec import FPS, SIZE, TRAINING_SEEDS
 from p3o_teleop.variants import Variant
@@ -70,8 +71,12 @@ class PreviewHistory:
         preview, last = link.preview, self.previews[-1] if self.previews else None
         if preview is None or preview is last:
             return
+        self.previews.append(preview)
+        self.count += 1
+        if preview.picture:  # Its track is not known.
+            return
         seed = preview.track_seed
-        if last is None or seed != last.track_seed or preview.frame < last.frame:
+        if last is None or last.picture or seed != last.track_seed or preview.frame < last.frame:
             self._progress, self._finder = Progress(track_of(seed)), DepartureFinder(seed)
             others = [each for each in self.departures.items() if each[0] != seed]
             self.departures = dict([*others, (seed, self._finder.found)][-_TRACKS_REMEMBERED:])
@@ -80,8 +85,6 @@ class PreviewHistory:
         self._finder.update(self._progress, preview.agent)
         if self._progress.share >= _LAP_SHARE and not was_finished:
             self.lap_frames = preview.frame
-        self.previews.append(preview)
-        self.count += 1
 
     def departure_to_correct(self, shown: Preview | None) -> Departure | None:
         """Return the first departure on the track that is shown, or else on the latest track."""
@@ -92,7 +95,10 @@ class PreviewHistory:
 
 
 class WatchScreen(Screen):
-    def __init__(self, link: Link, notices: Notices) -> None:
+    def __init__(self, link: Link, notices: Notices, targets: list[Target]) -> None:
+        """The agent can be watched in a user's own environment only if it is one of `targets`."""
+        self._targets, self._failure = targets, ""
+        self._local: dict[Variant, LocalPreviews] = {}
         self.link, self.history, self._gifs = link, PreviewHistory(), GifRecorder(notices)
         self.headline: Notice | None = None
         """If set, this replaces the description of the training."""
@@ -151,6 +157,12 @@ class WatchScreen(Screen):
         self.enter()
 
     def tick(self) -> None:
+        variant, self._failure = self.link.variant, ""
+        if variant and variant.environment:
+            if variant not in self._local:
+                self._local[variant] = LocalPreviews(self.link, load_target(variant, self._targets))
+            self._local[variant].renew()
+            self._failure = self._local[variant].failure
         status = self.link.status
         self.link.race(self._usual_rival(status) if self.rival is None else self.rival)
         self.round = min(self.round or 0, len(status.rounds)) or None
@@ -161,6 +173,8 @@ class WatchScreen(Screen):
             self._gifs.buffer.add(*self._shots(preview))
 
     def banner(self, notice: Notice | None) -> Notice:
+        if self._failure and not (notice or trouble_line(self.link.status)):
+            return Notice(f"The agent cannot be shown: {self._failure}", "warning")
         return notice or self.headline or _describe(self.link.status)
 
     def draw(self, canvas: Canvas) -> None:
@@ -182,6 +196,7 @@ class WatchScreen(Screen):
                     _DECISION.move_to(x=_AGENT.x, w=_MAP.x - GAP - _AGENT.x),
                 )
                 curve, track = _CURVE.union(_MAP), _MAP.move_to(y=BODY.y, h=_RIVAL.h)
+                decision = decision.union(track) if preview.picture else decision
             inside = _draw_car(canvas, agent_box, "The agent now", variant, agent)
             if not self._live:
                 state = "paused" if self._paused else f"{self._speed:g}× speed"
@@ -189,10 +204,16 @@ class WatchScreen(Screen):
                 widgets.caption(canvas, words, (inside.centerx, inside.y + 18), theme.TEXT)
             frame = agent._replace(ghost=None).draw(scene_of(variant, (SIZE, SIZE)))
             draw_decision(canvas, decision, frame, preview.decision)
-            self._draw_map(canvas, track, preview, with_rival=bool(rival))
-        if len(summarise(link.curve).points):
+            if not preview.picture:
+                self._draw_map(canvas, track, preview, with_rival=bool(rival))
+        summary, picture = summarise(link.curve), link.fit_picture
+        if picture is not None or summary.fit is not None:
+            fit = curve.move_to(w=_RIVAL.w) if len(summary.points) else curve
+            draw_fit(canvas, fit, picture, summary.fit)
+            curve = curve.move_to(x=fit.right + GAP, w=curve.w - fit.w - GAP)
+        if len(summary.points):
             draw_curve(canvas, curve, link.curve, link.status.lap_score, rounds)
-        elif not (preview or self.round):
+        elif not (preview or self.round or self._failure) and picture is None:
             words = "The agent will drive here once the trainer has started a run."
             canvas.text(words, BODY.center, 16, theme.MUTED, anchor="center")
 
@@ -225,7 +246,7 @@ class WatchScreen(Screen):
 
     def _shots(self, preview: Preview) -> tuple[Shot, ...]:
         shots = shots_of(preview)
-        return shots if preview.rival_name else shots[1:]
+        return shots if preview.rival_name else shots[-1:]
 
     def _draw_map(self, canvas: Canvas, box: FRect, preview: Preview, *, with_rival: bool) -> None:
         inside = widgets.panel(canvas, box, "Track")
@@ -271,4 +292,9 @@ def _describe(status: Status) -> Notice:
             return Notice("Training is paused. The agent drives with what it has learned so far.")
     change = last_change(status.rounds)
     outcome = f"Laps finished after {change}" if change else f"The run is {status.run}"
-    return trouble_line(status) or Notice(f"Training has finished. {outcome}", "success")
+    ended = (
+        "Offline training has finished, with no score"
+        if status.offline
+        else "Training has finished"
+    )
+    return trouble_line(status) or Notice(f"{ended}. {outcome}", "success")

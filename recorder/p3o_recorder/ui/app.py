@@ -14,7 +14,7 @@ from p3o_recorder.controls.keyboard import DIRECTIONS, HELP, KeyPress
 from p3o_recorder.controls.pad import Pad
 from p3o_recorder.controls.wizard import Wizard
 from p3o_recorder.notices import Notice
-from p3o_recorder.recording.pacing import Pacer, StopSignal
+from p3o_recorder.recording.pacing import PERIOD, Pacer, StopSignal
 from p3o_recorder.ui import dialogs, layout, theme
 from p3o_recorder.ui.canvas import Canvas, Point
 from p3o_recorder.ui.window import Window
@@ -65,6 +65,11 @@ class Screen:
     drives = True
     """Whether the keys in the positions of WASD are arrows. If so, no text can be typed."""
     text_input: TextInput | None = None
+
+    @property
+    def period(self) -> float:
+        """The seconds between ticks while recording."""
+        return PERIOD
 
     @property
     def recording(self) -> bool:
@@ -143,7 +148,7 @@ class AppLoop:
         self.draw()
         while not (self.done or self._stop.requested):
             recording = self.screen.recording
-            self.pacer.wait(count=recording)
+            self.pacer.wait(self.screen.period if recording else PERIOD, count=recording)
             self.tick()
             idle = self._idle_ticks > IDLE_TICKS and self._idle_ticks % IDLE_TICKS
             due = self.screen.animated or self._wizard or not idle

@@ -1,4 +1,4 @@
-"""The learning curve, with its interval, its stages and the latest lap's score."""
+"""Draws the progress of training: the learning curve, and step 1's fit."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from pygame import FRect
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas, Point
 from p3o_teleop.protocol.messages import Metric, Round
+from p3o_teleop.spec import Pixels
 
 LOWEST, HIGHEST = -150, 1050
 POINT_LIMIT = 200
@@ -26,6 +27,8 @@ class Summary(NamedTuple):
     """The start time and the name of each stage."""
     seconds: float
     best: float | None
+    fit: float | None
+    """How well step 1 last fitted the frames that it held out, up to 1."""
 
 
 _latest: list[tuple[Sequence[Metric], Summary]] = []
@@ -49,7 +52,8 @@ def _summarise(curve: Sequence[Metric]) -> Summary:
         *_, last = metrics
         seconds = last.seconds
     best = next((each.best for each in reversed(curve) if each.best is not None), None)
-    return Summary(points.reshape(-1, 3), stages, seconds, best)
+    fit = next((each.stats["fit"] for each in reversed(curve) if "fit" in each.stats), None)
+    return Summary(points.reshape(-1, 3), stages, seconds, best, fit)
 
 
 class _Axes:
@@ -97,6 +101,21 @@ def draw_curve(
     canvas.line(axes.place(seconds, scores), theme.ACCENT, 2)
     if len(scores):
         canvas.circle(axes.at(seconds[-1], scores[-1]), 4, theme.ACCENT)
+
+
+def draw_fit(canvas: Canvas, box: FRect, picture: Pixels | None, fit: float | None) -> None:
+    """Draw step 1's picture, which has two frames side by side, and its fit on held-out frames."""
+    note = "" if fit is None else f"{fit:.2f} of 1 on held-out frames"
+    inside = widgets.panel(canvas, box, "Fit", note)
+    if picture is None:
+        return
+    side = min((inside.w - 8) / 2, inside.h - 18)
+    names = "the driven path", "after the prompt"
+    for index, (name, half) in enumerate(zip(names, np.array_split(picture, 2, 1), strict=True)):
+        place = FRect(inside.centerx - side - 4 + index * (side + 8), inside.y, side, side)
+        canvas.image(half, place)
+        at = place.centerx, place.bottom + 12
+        canvas.text(name, at, theme.SMALL, theme.MUTED, anchor="center")
 
 
 def _draw_grid(canvas: Canvas, axes: _Axes) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
+from PIL import Image
 from pygame import FRect
 
 from p3o_recorder.background import save_in_background
@@ -15,6 +16,7 @@ from p3o_recorder.notices import Notices
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.app import KeyBinding
 from p3o_recorder.ui.canvas import Anchor, Canvas
+from p3o_teleop.envs.frames import decode_png
 from p3o_teleop.gif import GIF_FPS, save_gif
 from p3o_teleop.protocol.messages import Decision, Preview
 from p3o_teleop.sim.scene import Scene
@@ -36,15 +38,22 @@ class Shot(NamedTuple):
     frame: int
     pose: Pose
     ghost: Pose | None = None
+    picture: bytes = b""
+    """A PNG from a user's own environment, which cannot be drawn from a pose."""
 
     def draw(self, scene: Scene) -> Pixels:
+        if self.picture:
+            image = Image.fromarray(decode_png(self.picture))
+            return np.asarray(image.resize(scene.size, Image.Resampling.NEAREST))
         ghosts = [(self.ghost, theme.PERSON)] if self.ghost else []
         return scene.draw(track_of(self.track_seed), self.pose, self.frame, self.look_seed, ghosts)
 
 
-def shots_of(preview: Preview) -> tuple[Shot, Shot]:
-    """Return the shots of the rival and of the agent."""
+def shots_of(preview: Preview) -> tuple[Shot, ...]:
+    """Return the shots of the rival, unless the preview is a picture, and of the agent."""
     place = preview.track_seed, preview.look_seed, preview.frame
+    if preview.picture:
+        return (Shot(*place, preview.agent, picture=preview.picture),)
     return Shot(*place, preview.rival, preview.ghost), Shot(*place, preview.agent, preview.ghost)
 
 

@@ -1,7 +1,7 @@
 """The vector environment that learners see: images in, shaped rewards out."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -12,11 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from p3o_teleop.envs.external import Hold, Reset
 from p3o_teleop.envs.laps import FINISHED_SHARE, GIVE_UP_FRAMES
-from p3o_teleop.envs.target import Target, load_target
+from p3o_teleop.envs.target import ExternalTarget, Target, load_target
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.sim.physics import FRAME_COST
-from p3o_teleop.spec import EPISODE_FRAMES, TRAINING_SEEDS, ZOOM_IN_FRAMES
+from p3o_teleop.spec import EPISODE_FRAMES, FRAME_SHAPE, TRAINING_SEEDS, ZOOM_IN_FRAMES
 from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import BUILT_IN, Variant
 from p3o_teleop.variants.effects import CAR, EVEN_KERB, ROAD, Palette
@@ -36,6 +37,7 @@ REWARD_SCALE = 1 / 50
 RENDER_NOISE = 12
 """The most levels by which the ground, patches and road vary from frame to frame."""
 
+_LAP_SHARE = 0.95
 _SAMPLING_ENVS = 32
 _LUSR_VARIANTS = [BUILT_IN[f"env{number}"] for number in range(5)]
 
@@ -67,8 +69,7 @@ class VecEnv:
         self._agent, self.config, self.device = agent, agent.config, agent.device
         threads = usable_cores() if agent.device.type != "cpu" else 1
         sim = target.make_simulator(num_envs, threads=threads, show_score=self.config.sees_score)
-        if sim is None:
-            raise BadInputError(f"{target.variant.name} has no fast simulator to train on")
+        assert sim is not None
         self.simulator, self.state = sim, sim.cars
         self._seeds, self._monitor, self._noise = seeds, monitor or Monitor(), render_noise
         self._track_seeds = [0] * num_envs
@@ -109,7 +110,7 @@ class VecEnv:
         share_visited = state["visited_count"] / state["tile_count"]
         out_of_time = state["frame"] >= EPISODE_FRAMES
         done = state["terminated"] | out_of_time | self.stalled(STALL_FRAMES)
-        truncated = done & (out_of_time | (share_visited > 0.95))
+        truncated = done & (out_of_time | (share_visited > _LAP_SHARE))
         rewards -= MISTAKE_COST * (done & ~truncated)
         final = (
             self._observe(np.flatnonzero(truncated).tolist()).images if truncated.any() else None
@@ -142,10 +143,94 @@ class VecEnv:
         return palettes.clip(0, 255)
 
 
+class ExternalVecEnv:
+    """Copies of a user's own environment, on every core. Its rewards are scaled, but not shaped."""
+
+    def __init__(
+        self,
+        target: ExternalTarget,
+        agent: Agent,
+        num_envs: int,
+        seeds: Iterator[int],
+        monitor: Monitor,
+    ) -> None:
+        self._pool, self._agent = target.make_pool(num_envs), agent
+        self._seeds, self._monitor = seeds, monitor
+        self.frame, self._last_tile_frame, self._track_seeds = np.zeros((3, num_envs), np.int64)
+        self.scores, self.share_visited = np.zeros((2, num_envs))
+        self.terminated, self.truncated = np.zeros((2, num_envs), np.bool_)
+        self.standard_reward = True
+        """Whether every reward so far was CarRacing's own, so that the usual scores apply."""
+        self._frames = np.zeros((num_envs, *FRAME_SHAPE), np.uint8)
+        self._seen: Observation | None = None
+        self._is_stale, self._actions = True, torch.zeros(num_envs, 3)
+        self._reset(range(num_envs))
+
+    def observe(self) -> Tensor:
+        if self._seen is None or self._is_stale:
+            self._seen, self._is_stale = self._observe(), False
+        return self._seen.images
+
+    def advance(self, actions: Tensor) -> NDArray[np.float64]:
+        """Take one decision in each episode that has not ended, and return the rewards."""
+        self._is_stale, self._actions, before = True, actions, self.scores.copy()
+        frames = np.minimum(self._agent.config.repeat, EPISODE_FRAMES - self.frame)
+        cars, held = np.flatnonzero(~self.terminated & ~self.truncated), actions.cpu().numpy()
+        readings = self._pool.run({car: Hold(held[car], frames[car]) for car in cars.tolist()})
+        for car, reading in zip(cars, readings, strict=True):
+            self._frames[car], self.terminated[car] = reading.frame, reading.terminated
+            self.frame[car] += reading.frames
+            self.scores[car] += reading.reward
+            self._monitor.frames += reading.frames
+            self.truncated[car] = reading.truncated or self.frame[car] >= EPISODE_FRAMES
+            share = 0 if reading.visited is None else reading.visited.mean()
+            if reading.visited is None or share > self.share_visited[car]:
+                self.share_visited[car], self._last_tile_frame[car] = share, self.frame[car]
+            if not (
+                reading.pose
+                and (reading.terminated or abs(reading.pose.score - self.scores[car]) < 1)
+            ):
+                self.standard_reward = False
+        return self.scores - before
+
+    def stalled(self, frames: int) -> NDArray[np.bool_]:
+        """Return which cars have found no new tile for more than `frames`. That needs a track."""
+        stalled: NDArray[np.bool_] = self.frame - self._last_tile_frame > frames
+        return stalled
+
+    def step(self, actions: Tensor) -> StepResult:
+        """Take one decision, and restart the episodes that end."""
+        rewards = (REWARD_SCALE * self.advance(actions)).astype(np.float32)
+        # Unless every tile is rewarded, ending at a stall could spare the car its later penalties.
+        stalled = self.stalled(STALL_FRAMES) & self.standard_reward
+        done = self.terminated | self.truncated | stalled
+        truncated = done & ((self.truncated & ~self.terminated) | (self.share_visited > _LAP_SHARE))
+        tensor = partial(torch.as_tensor, device=self._agent.device)
+        final = self._observe().images[tensor(truncated)] if truncated.any() else None
+        self._monitor.episodes += zip(
+            self.scores[done], self._track_seeds[done].tolist(), strict=True
+        )
+        self._reset(np.flatnonzero(done).tolist())
+        return StepResult(tensor(rewards), tensor(done), tensor(truncated), final)
+
+    def _observe(self) -> Observation:
+        first = torch.from_numpy(self.frame == 0)
+        return self._agent.observe(self._frames.copy(), self._actions, first, self._seen)
+
+    def _reset(self, cars: Iterable[int]) -> None:
+        resets = {car: Reset(next(self._seeds)) for car in cars}
+        for (car, reset), reading in zip(resets.items(), self._pool.run(resets), strict=True):
+            self._frames[car], self._track_seeds[car] = reading.frame, reset.seed
+            self.frame[car] = self._last_tile_frame[car] = self.scores[car] = 0
+            self.share_visited[car] = self.terminated[car] = self.truncated[car] = False
+
+
 class BatchResult(NamedTuple):
     scores: NDArray[np.float64]
     finished: NDArray[np.bool_]
     """Which cars finished their laps."""
+    standard_reward: bool = True
+    """Whether the scores are CarRacing's own, as they may not be in a user's own environment."""
 
 
 def score_batch(
@@ -163,6 +248,9 @@ def score_batch(
     `to_finish`, slow cars then drive on. That changes no score, and `monitor` does not count it.
     """
     monitor = monitor or Monitor()
+    if isinstance(target, ExternalTarget):
+        external = ExternalVecEnv(target, agent, len(tracks), iter(tracks), monitor)
+        return _score_external(agent, external, stall_frames)
     env = VecEnv(target, agent, len(tracks), iter(tracks), monitor)
     scores, state, repeat = np.zeros(len(tracks)), env.state, agent.config.repeat
     for frame in range(0, EPISODE_FRAMES, repeat):
@@ -182,6 +270,15 @@ def score_batch(
         env.advance(agent.act(env.observe()), repeat)
 
 
+def _score_external(agent: Agent, env: ExternalVecEnv, stall_frames: int) -> BatchResult:
+    while (driving := ~env.terminated & ~env.truncated).any():
+        env.advance(agent.act(env.observe()))
+        stalled = driving & ~env.terminated & env.stalled(stall_frames) & env.standard_reward
+        env.scores -= stalled * FRAME_COST * (EPISODE_FRAMES - env.frame)
+        env.terminated |= stalled
+    return BatchResult(env.scores, env.share_visited >= FINISHED_SHARE, env.standard_reward)
+
+
 def make_materials(
     agent: Agent,
     demonstrations: Demonstrations,
@@ -197,10 +294,14 @@ def make_materials(
 
     home = load_target(source.header.variant)
 
-    def target_env(num_envs: int, render_noise: bool = False) -> VecEnv:
+    def target_env(num_envs: int, render_noise: bool = False) -> VecEnv | ExternalVecEnv:
         if target is None:
             raise BadInputError("a stage of this method drives in the target; leave out --offline")
         monitor.episodes.clear()
+        if isinstance(target, ExternalTarget):
+            if render_noise:
+                raise BadInputError("your own environment cannot be drawn with render_noise")
+            return ExternalVecEnv(target, agent, num_envs, tracks, monitor)
         return VecEnv(target, agent, num_envs, tracks, monitor, rng if render_noise else None)
 
     def source_env(num_envs: int, render_noise: bool = False) -> VecEnv:

@@ -88,18 +88,25 @@ def evaluate(
     loaded = _load(policy, source, method)
     target, seeds = _target_for(loaded, variant), range(first_seed, first_seed + tracks)
 
+    if target.variant.environment:
+        _env_of(target, engine)  # Refuse a missing --variant before any worker starts.
     batched = isinstance(loaded, LoadedPolicy) and engine == "fast"
     size = _FAST_BATCH if batched else 1
     batches = [seeds[first : first + size] for first in range(0, tracks, size)]
     worthwhile = tracks // (_TRACKS_PER_PROCESS * (_BATCHED_SPEEDUP if batched else 1))
-    processes = min(cores or usable_cores(), worthwhile)
+    processes = min(
+        cores or usable_cores(), tracks // 2 if target.variant.environment else worthwhile
+    )
     if processes > 1 and (recipe := _recipe(policy, loaded)):
         results = spread(partial(_score_in_worker, recipe, target, engine), batches, processes)
     else:
         results = (_score(loaded, target, engine, batch) for batch in batches)
     with at_most_threads(1), progress_bar(show=show_progress) as bar:
         label = f"driving in {target.variant.name}"
-        episodes = list(bar.track(chain.from_iterable(results), tracks, description=label))
+        try:
+            episodes = list(bar.track(chain.from_iterable(results), tracks, description=label))
+        finally:
+            _env_of.cache_clear()
     scores = summarise(score for score, _ in episodes)
     finished = [each for _, each in episodes if each is not None]
     ranges = tuple(
@@ -166,7 +173,7 @@ def _recipe(named: object, loaded: Policy) -> _Recipe | None:
 
 def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int]) -> list[_Result]:
     if isinstance(policy, LoadedPolicy) and engine == "fast":
-        scores, finished = score_batch(policy.agent, target, seeds, to_finish=True)
+        scores, finished, _ = score_batch(policy.agent, target, seeds, to_finish=True)
         return list(zip(scores.tolist(), finished.tolist(), strict=True))
 
     def drive(env: TargetEnv) -> Actions:
@@ -174,7 +181,7 @@ def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int])
             return policy.hold()  # The frame is not needed, so it is not drawn.
         return policy(env.observe())
 
-    env, results = target.make_env(engine), []
+    env, results = _env_of(target, engine), []
     for seed in seeds:
         env.reset(seed)
         policy.reset()
@@ -202,6 +209,12 @@ def _finishes(
         if step.reward > 0 and (visited := env.visited) is not None and visited.mean() > share:
             share, last_gain = visited.mean(), env.frame
     return True
+
+
+@cache
+def _env_of(target: Target, engine: Engine) -> TargetEnv:
+    """Keep one environment for all tracks, since a user's own takes seconds to start."""
+    return target.make_env(engine)
 
 
 _load_once = cache(_load)

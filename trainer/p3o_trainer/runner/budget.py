@@ -14,6 +14,9 @@ from p3o_trainer.methods import Method
 _PROBE_FRAMES = 500
 """Reserved for the frames that a stage simulates when it starts."""
 _CLOSING_SECONDS = 1.0
+EXTERNAL_SECONDS = 600
+"""The default budget in a user's own environment, which may take only 130 steps a second."""
+_EXTERNAL_TRACKS, _SECONDS_PER_TRACK = 8, 40
 
 
 class Spent(Struct):
@@ -48,6 +51,10 @@ class TrainState(Struct):
     """For a method that only imitates, the share of laps that the kept policy finishes."""
     is_restored: bool = False
     """Whether the user chose the kept policy from an earlier round. It then never fails."""
+    best_scores: list[float] = []
+    """The best policy's score on each selection track."""
+    standard_reward: bool = True
+    """Whether scores are on CarRacing's scale. A user's own environment may have another."""
     format: int = 1
     """The format of the run that wrote these counters."""
 
@@ -59,13 +66,21 @@ class TrainState(Struct):
 class Budget:
     """Always reserves enough frames and seconds to score the last policy."""
 
-    def __init__(self, config: RunConfig, method: Method, repeat: int) -> None:
+    def __init__(
+        self, config: RunConfig, method: Method, repeat: int, *, external: bool = False
+    ) -> None:
+        """`external` is whether the target is a user's own environment."""
         self.frames, self.seconds = config.frames or math.inf, config.seconds or math.inf
         self._method, self._repeat = method, repeat
         # Scoring then takes about a fifth of a small budget, and is more precise with a large one.
         self.tracks = max(round(min(math.sqrt(self.frames) / 50, method.selection_tracks)), 1)
         self.scores = not config.offline or method.scores_in_source
         """Whether policies are scored. An offline run never steps the target."""
+        self._is_slow = external and not (config.offline or method.scores_in_source)
+        if self._is_slow:
+            self.seconds = config.seconds or (math.inf if config.frames else EXTERNAL_SECONDS)
+            affordable = max(self.seconds / _SECONDS_PER_TRACK, 1)
+            self.tracks = int(min(self.tracks, _EXTERNAL_TRACKS, affordable))
         self.scoring_seconds = self.update_seconds = 0.0
         """How long each has recently taken."""
 
@@ -102,6 +117,10 @@ class Budget:
         if stage.score_every is None or not self.scores:
             return False
         every = stage.score_every * self.tracks // self._method.selection_tracks
+        if (
+            self._is_slow and stage.drives_in_target
+        ):  # Scoring gets at most a quarter of the frames.
+            every = 3 * self.tracks * EPISODE_FRAMES // (stage.decisions_per_update * self._repeat)
         return updates % max(every, 1) == 0
 
     @property

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from PIL import Image
 
 from p3o_datasets import DamagedError, Episode
-from p3o_teleop.envs.target import load_target
+from p3o_teleop.envs.target import Target, TargetLike, load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.protocol.messages import Device, Metric
 from p3o_teleop.utils.console import say
@@ -49,12 +49,15 @@ class Runner:
         device: Device | None = None,
         method: str | None = None,
         source: str | None = None,
+        targets: Iterable[Target] = (),
     ) -> None:
-        """A run never names code to run, so `method` and `source` repeat any FILE.py:NAME."""
+        """A run never names code to run, so `method` and `source` repeat any FILE.py:NAME, and a
+        user's own environment must be among `targets`."""
         self.run, self._config = run, run.config_with_code(method, source)
         self.method = method_of(self._config)
         if run.record.stages is not None:
             self.method = as_recorded(self.method, run.record.stages)
+        self._target = load_target(run.variant, targets)
         chosen_device = choose_device(device or run.config.device)
         self._lock = FileLock(run.lock, timeout=1, thread_local=False)
         try:
@@ -75,9 +78,14 @@ class Runner:
             spent = self.state.spent
             spent.seconds = max(spent.seconds, logged.seconds)
             spent.frames = max(spent.frames, logged.target_frames)
-        self.budget = Budget(run.config, self.method, self.agent.config.repeat)
+        self.budget = Budget(
+            run.config,
+            self.method,
+            self.agent.config.repeat,
+            external=bool(run.variant.environment),
+        )
         self._monitor = Monitor()
-        self._selector = Selector(run, self.method, best, self._source, self._monitor)
+        self._selector = Selector(run, self.method, best, self._source, self._target, self._monitor)
         self._loader = DemonstrationLoader(
             self.agent.config, chosen_device, rewards=not run.config.offline
         )
@@ -88,15 +96,22 @@ class Runner:
 
     @classmethod
     def create(
-        cls, path: Path, variant: Variant, config: RunConfig, source: PolicyLike | bytes = "source"
+        cls,
+        path: Path,
+        variant: TargetLike,
+        config: RunConfig,
+        source: PolicyLike | bytes = "source",
     ) -> Self:
-        run = create_run(path, variant, config, source)
+        target = load_target(variant)
+        run = create_run(path, target.variant, config, source)
         code = None if isinstance(source, bytes) else str(source)
-        return cls(run, method=config.method, source=config.source_code or code)
+        return cls(run, method=config.method, source=config.source_code or code, targets=[target])
 
     @classmethod
-    def resume(cls, path: Path, device: Device | None = None) -> Self:
-        return cls(Run.open(path), device)
+    def resume(
+        cls, path: Path, device: Device | None = None, targets: Iterable[Target] = ()
+    ) -> Self:
+        return cls(Run.open(path), device, targets=targets)
 
     @property
     def best_score(self) -> float | None:
@@ -272,7 +287,7 @@ class Runner:
 
     def _start(self, stage: Stage) -> Learner:
         state = self.state
-        target = None if self.run.config.offline else load_target(self.run.variant)
+        target = None if self.run.config.offline else self._target
         if not stage.resumable:
             state.updates = 0
         seed = self.run.config.seed, state.snapshots, state.stage, state.updates
@@ -340,6 +355,8 @@ class Runner:
             return
         if self.finished and self.state.problem:
             raise TooLowError(f"training failed: {self.state.problem}")
+        if not self.state.standard_reward:
+            return
         if self.finished and self.method.stages and score is not None and score < needed:
             limited = self.run.config.seconds or self.run.config.frames
             raise TooLowError(

@@ -1,8 +1,12 @@
 """Scores the agent on the selection tracks, and keeps the best policy."""
 
 import math
+from statistics import fmean
 
-from p3o_teleop.envs.target import load_target
+import numpy as np
+from numpy.typing import NDArray
+
+from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.spec import SELECTION_SEEDS
 from p3o_teleop.utils.files import write_atomically
 from p3o_trainer.algos.stage import Fit
@@ -22,11 +26,11 @@ MIN_GAIN = 2.0
 
 class Selector:
     def __init__(
-        self, run: Run, method: Method, best: Saved, source: Saved, monitor: Monitor
+        self, run: Run, method: Method, best: Saved, source: Saved, target: Target, monitor: Monitor
     ) -> None:
         self._run, self._agent, self.best_score = run, best.agent, best.header.score
         self._in_source, self._only_imitates = method.scores_in_source, method.only_imitates
-        self.target = load_target(source.header.variant if self._in_source else run.variant)
+        self.target = load_target(source.header.variant) if self._in_source else target
         self._monitor = None if self._in_source else monitor
 
     def score(self, tracks: int, state: TrainState) -> Scores:
@@ -45,13 +49,27 @@ class Selector:
             state.laps_finished = float(result.finished.mean())
         state.scores, state.updates_scored = state.scores + 1, state.updates
         gain = math.inf if self.best_score is None else scores.mean - self.best_score
+        state.standard_reward = result.standard_reward
+        if self.target.variant.environment:
+            gain -= self._standard_error(result.scores, state.best_scores)
         if gain >= MIN_GAIN:
             state.last_gain = state.scores
         if gain > 0 or self._in_source or self._only_imitates:
-            self.best_score = scores.mean
+            self.best_score, state.best_scores = scores.mean, result.scores.tolist()
             policy = encode_policy(self._agent, self._run.variant, scores.mean)
             write_atomically(self._run.best, policy)
         return scores
+
+    def _standard_error(self, scores: NDArray[np.float64], best: list[float]) -> float:
+        """Return the error of the gain over the best policy. A smaller gain is mostly luck."""
+        # After a kill, the checkpoint may predate the best policy.
+        if (
+            len(best) != len(scores)
+            or len(best) < 2
+            or abs(fmean(best) - (self.best_score or 0)) > 1e-3
+        ):
+            return 0.0
+        return float((scores - best).std(ddof=1) / math.sqrt(len(best)))
 
     def keep_unscored(self, fit: Fit | None, state: TrainState) -> None:
         """Offline, keep the agent unless its fit is poor and something was kept before it."""

@@ -9,11 +9,13 @@ from typing import Annotated
 
 import tyro
 
+from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.address import DEFAULT_PORT, LOOPBACK, Address
 from p3o_teleop.protocol.messages import Device, Failure, Listening
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import Parent, lower_priority
+from p3o_teleop.variants import Variant
 
 DISK_LIMIT_GB = 10
 
@@ -29,6 +31,7 @@ def serve(
     bind: Annotated[str | None, _default(f"{LOOPBACK}:{DEFAULT_PORT}", "ADDRESS")] = None,
     show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
     against: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
+    variant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FILE.py:NAME ...")] = (),
     device: Annotated[Device | None, _default("auto")] = None,
     disk_limit: Annotated[float | None, _default(DISK_LIMIT_GB, "GB")] = None,
     embedded: bool = False,
@@ -40,12 +43,13 @@ def serve(
         bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. It also prints a pairing line.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
         against: With --show, another run that the agent can race.
+        variant: Your own environments that the trainer may run. It trains offline for any other.
         device: Where to train. "auto" chooses the fastest device that works.
         disk_limit: The disk space for each paired machine's episodes and runs.
         embedded: Used by `p3o drive`. Run at low priority on any local port, until stdin closes.
     """
     for_training = {"--workspace": workspace, "--device": device, "--disk-limit": disk_limit}
-    for option, value in for_training.items():
+    for option, value in (for_training | {"--variant": variant or None}).items():
         if show and value is not None:
             raise BadInputError(f"--show trains nothing, so {option} has no effect; leave it out")
     if against and not show:
@@ -55,8 +59,9 @@ def serve(
     gigabytes = DISK_LIMIT_GB if disk_limit is None else disk_limit
     if not 0 < gigabytes <= 1e9:
         raise BadInputError("--disk-limit is a number of gigabytes above 0, such as 10")
+    limit, environments = int(gigabytes * 1e9), _environments(variant)
     start = partial(
-        _serve, workspace or DATA_HOME, show, against, device or "auto", int(gigabytes * 1e9)
+        _serve, workspace or DATA_HOME, show, against, device or "auto", limit, environments
     )
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
@@ -70,12 +75,24 @@ def serve(
         parent.send(Failure(str(error)))
 
 
+def _environments(names: tuple[str, ...]) -> dict[Variant, str]:
+    found: dict[Variant, str] = {}
+    for name in names:
+        variant = load_target(name).variant
+        if not variant.environment:
+            raise BadInputError(f"every trainer can run {name}; --variant is for a FILE.py:NAME")
+        if found.setdefault(variant, name) != name:
+            raise BadInputError(f"two environments are called {variant.environment}; rename one")
+    return found
+
+
 def _serve(
     workspace: Path,
     show: Path | None,
     against: Path | None,
     device: Device,
     disk_limit: int,
+    environments: dict[Variant, str],
     address: Address,
     parent: Parent | None,
     *,
@@ -101,7 +118,7 @@ def _serve(
         auth = stack.enter_context(closing(AuthSocket(address, display)))
         calls = CallQueue()
         if scheduler is None:
-            scheduler = Scheduler(workspace, device, disk_limit, display, calls.post)
+            scheduler = Scheduler(workspace, device, disk_limit, display, calls.post, environments)
             stack.callback(scheduler.close)
             stack.enter_context(announced(auth.address))
             if parent is None:

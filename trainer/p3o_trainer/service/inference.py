@@ -18,6 +18,32 @@ def decision_of(policy: "LoadedPolicy") -> Decision:
     return Decision(policy.probabilities, b"" if prompted is None else prompted.tobytes())
 
 
+class Inference:
+    """Follows one episode after another with the newest policy.
+
+    A prompt estimates the car's speed from all of the episode's actions, so a policy that arrives
+    while the car is under way takes over in the next episode.
+    """
+
+    def __init__(self, policy: "LoadedPolicy") -> None:
+        self.newest = self._policy = policy
+        self._under_way = False
+
+    def answer(self, message: Frame) -> Action:
+        frame = np.frombuffer(message.rgb, np.uint8).reshape(FRAME_SHAPE).copy()
+        starts = message.first or (not self._under_way and self._policy is not self.newest)
+        if starts:
+            self._policy, self._under_way = self.newest, False
+            self._policy.reset()
+        if starts or not message.applied:
+            action = self._policy(frame)
+        # This frame stands in for any that the window did not send.
+        for applied in message.applied:
+            self._policy.override(np.array(applied, np.float32))
+            action, self._under_way = self._policy(frame), True
+        return Action(message.number, tuple(action.tolist()), decision_of(self._policy))
+
+
 def main() -> None:
     parent = Parent(Weights | Frame)
     from p3o_trainer.evaluation.policy import LoadedPolicy
@@ -25,23 +51,19 @@ def main() -> None:
     from p3o_trainer.threads import use_threads
 
     use_threads(1)
-    policy: LoadedPolicy | None = None
+    inference: Inference | None = None
     while True:
         for message in parent.receive(wait=True):
             if isinstance(message, Weights):
                 try:
                     policy = LoadedPolicy(decode_policy(message.policy))
+                    inference = inference or Inference(policy)
+                    inference.newest = policy
                     parent.send(Loaded())
                 except P3OError as error:
                     parent.send(Failure(str(error)))
-            elif policy:
-                if message.first:
-                    policy.reset()
-                elif message.applied:
-                    policy.override(np.array(message.applied, np.float32))
-                frame = np.frombuffer(message.rgb, np.uint8).reshape(FRAME_SHAPE)
-                action = tuple(policy(frame.copy()).tolist())
-                parent.send(Action(message.number, action, decision_of(policy)))
+            elif inference:
+                parent.send(inference.answer(message))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Decides which job the worker trains, and reports the status of each job."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from p3o_teleop.protocol.messages import (
     require_method,
 )
 from p3o_teleop.utils.processes import Child, Ended
+from p3o_teleop.variants import Variant
 from p3o_trainer.runs import Run
 from p3o_trainer.service.display import Display
 from p3o_trainer.service.jobs import (
@@ -49,14 +50,24 @@ BACKLOG_SECONDS = 10
 """While changes are still arriving, the worker reloads its data at most this often."""
 SILENCE_SECONDS = 15
 """The worker reports about once a second."""
+SCORING_SECONDS = 150
+"""It is silent while it scores a policy in a user's own environment."""
 
 
 class Scheduler:
     """Trains one job until it has no work left, then the job that has waited longest."""
 
     def __init__(
-        self, workspace: Path, device: Device, disk_limit: int, display: Display, post: Post
+        self,
+        workspace: Path,
+        device: Device,
+        disk_limit: int,
+        display: Display,
+        post: Post,
+        environments: Mapping[Variant, str],
     ) -> None:
+        """`environments` has the FILE.py:NAME of each one that the trainer may run."""
+        self._environments = environments
         self.jobs: dict[str, Job] = {}
         self.current: Job | None = None
         self.folder, self._display, self._post = workspace, display, post
@@ -94,7 +105,9 @@ class Scheduler:
         job = self.jobs.get(name) or Job(self.folder, name, request.variant)
         try:
             self.disk_limit.assign(job, owner)
-            job.follow(request.plan, charge)
+            variant = job.record.variant
+            lacks_code = bool(variant.environment) and variant not in self._environments
+            job.follow(replace(request.plan, offline=True) if lacks_code else request.plan, charge)
         except BaseException:
             if name not in self.jobs:
                 job.close()
@@ -126,15 +139,17 @@ class Scheduler:
             run=str(job.run) if job.run.exists() else "",
             episodes=len(contents.episodes),
             lap_score=contents.lap.score if contents.lap else None,
+            offline=job.plan.offline,
         )
 
     def rivals(self, name: str | None) -> dict[str, Path]:
         job = self.current if name is None else self.jobs.get(name)
-        return rivals_of(job.run, job.other_runs) if job else {}
+        is_previewed = job and not job.record.variant.environment
+        return rivals_of(job.run, job.other_runs) if job and is_previewed else {}
 
     def preview_request(self) -> PreviewRequest:
         job = self.current
-        if job is None:
+        if job is None or job.record.variant.environment:  # The window runs an environment itself.
             return PreviewRequest()
         try:
             policy = self.policy_file(job.name, latest=job.has_work)
@@ -170,7 +185,8 @@ class Scheduler:
         if not job.has_work:
             return State.WAITING, ""
         silence = time.monotonic() - self._heard_at
-        if self._request and self._request.train and silence > SILENCE_SECONDS:
+        limit = SCORING_SECONDS if job.record.variant.environment else SILENCE_SECONDS
+        if self._request and self._request.train and silence > limit:
             return State.SLOW, f"training has not reported for {silence:.0f} s"
         return State.TRAINING, ""
 
@@ -207,7 +223,7 @@ class Scheduler:
     def _start_worker(self) -> Child:
         self._ready, self._heard_at = False, time.monotonic()
         self._worker = Child(
-            ["p3o_trainer.service.worker", self._device],
+            ["p3o_trainer.service.worker", self._device, *self._environments.values()],
             WorkerReady | TrainResult | Failure,
             lambda message: self._post(partial(self._on_message, message)),
         )
@@ -253,6 +269,8 @@ class RunViewer:
                 f"{path} prompts a source that was trained elsewhere, and cannot be watched; "
                 "score it with p3o eval"
             )
+        if against and self._run.variant.environment:
+            raise BadInputError("runs cannot race in your own environment; leave out --against")
         self._others = [Run.open(against).path] if against else []
         self._in_training = False
         self.tick()
@@ -268,12 +286,15 @@ class RunViewer:
     def status(self, name: str | None) -> Status:
         state = State.TRAINING if self._in_training else State.FINISHED
         stage = "".join(metric.stage for metric in self._run.metrics(-1))
-        return Status(state, stage=stage, method=self._run.config.method, run=str(self._run.path))
+        config, path = self._run.config, str(self._run.path)
+        return Status(state, stage=stage, method=config.method, run=path, offline=config.offline)
 
     def rivals(self, name: str | None) -> dict[str, Path]:
-        return rivals_of(self._run.path, self._others)
+        return {} if self._run.variant.environment else rivals_of(self._run.path, self._others)
 
     def preview_request(self) -> PreviewRequest:
+        if self._run.variant.environment:
+            return PreviewRequest()
         policy = self.policy_file(None, latest=self._in_training)
         return PreviewRequest(str(self._run.path), str(policy))
 

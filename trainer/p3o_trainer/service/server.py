@@ -230,7 +230,12 @@ class Server:
         known = run_id == request.run_id
         metrics = run.metrics(request.since if known else 0)[: messages.METRICS_PER_REPLY]
         best = file_version(self._scheduler.policy_file(name))
-        return messages.Update(status, run_id, None if known else run.variant, tuple(metrics), best)
+        version, picture = "", b""
+        with suppress(FileNotFoundError):
+            version = file_version(run.fit_picture)
+            picture = run.fit_picture.read_bytes() if version != request.fit_version else b""
+        variant = None if known else run.variant
+        return messages.Update(status, run_id, variant, tuple(metrics), best, version, picture)
 
     def _serve_job(
         self,

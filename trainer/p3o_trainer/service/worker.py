@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 from filelock import BaseFileLock, FileLock
 from msgspec.structs import asdict, replace
 
+from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol.messages import (
     Device,
@@ -31,8 +33,8 @@ ROUND_SEEDS = SELECTION_SEEDS[-32:]
 
 
 class Worker:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, targets: Sequence[Target] = ()) -> None:
+        self._device, self._targets = device, targets
         self._runner: Runner | None = None
         self._lock: BaseFileLock | None = None
         self._run = self._data_version = ""
@@ -91,9 +93,9 @@ class Worker:
         self._lock = FileLock(Path(request.store).with_name("worker.lock"))
         self._lock.acquire()
         if (run := Path(request.run)).exists():
-            return Runner.resume(run, self._device)
+            return Runner.resume(run, self._device, self._targets)
         config = RunConfig(**asdict(request.plan), device=self._device)
-        return Runner.create(run, request.variant, config)
+        return Runner.create(run, load_target(request.variant, self._targets), config)
 
 
 def measure_round(path: str) -> bool:
@@ -105,7 +107,7 @@ def measure_round(path: str) -> bool:
 
     with suppress(P3OError, OSError):  # The run is damaged, or its target has no fast engine.
         run = Run.open(path)
-        if number := unmeasured_round(run):
+        if not run.config.offline and (number := unmeasured_round(run)):
             scores = evaluate(
                 round_policy(run, number),
                 tracks=len(ROUND_SEEDS),
@@ -130,7 +132,6 @@ def warm_up(device: Device) -> None:
     import torch
 
     import p3o_trainer.runner.runner  # noqa: F401
-    from p3o_teleop.envs.target import load_target
     from p3o_trainer.runner.devices import choose_device
     from p3o_trainer.threads import use_threads
 
@@ -149,13 +150,14 @@ def main() -> None:
     parent = Parent(TrainRequest)
     device = cast(Device, sys.argv[1])
     try:
+        targets = [load_target(name) for name in sys.argv[2:]]
         warm_up(device)
     except P3OError as error:
         parent.send(Failure(str(error)))
         return
     parent.saves_on_exit = True
     parent.send(WorkerReady())
-    worker = Worker(device)
+    worker = Worker(device, targets)
     request: TrainRequest | None = None
     unmeasured = ""
     while True:

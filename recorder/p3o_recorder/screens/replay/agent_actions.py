@@ -44,12 +44,12 @@ class AgentActions(threading.Thread):
     def _follow(self, shown: Episode) -> bool:
         """Return whether the whole episode was seen."""
         episode, client = shown.copy(), self.client
-        actions, applied = np.zeros_like(episode.actions), None
+        actions, applied = np.zeros_like(episode.actions), episode.actions[:0]
         client.reset()
         for frame in range(episode.frames):
             for _ in range(episode.stride):
                 client.show(episode.observation(frame), applied)
-                applied = episode.actions[frame]
+                applied = episode.actions[frame : frame + 1]
                 while not client.answered:
                     if self._closing.wait(0.0005) or not client.ready:
                         return False

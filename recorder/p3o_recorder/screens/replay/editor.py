@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from p3o_datasets import DamagedError, Episode, Labels, Range
 from p3o_datasets.formats.exporting import export_gif
 from p3o_datasets.store import suggestions
-from p3o_recorder.background import StoreThread, save_in_background
+from p3o_datasets.store.simulation import redraw
+from p3o_recorder.background import Loader, StoreThread, save_in_background
 from p3o_recorder.screens.replay.episode_list import ORDERS, EpisodeList, frame_range
 from p3o_recorder.screens.replay.player import Player
+from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.errors import P3OError
 from p3o_teleop.variants import BUILT_IN, Variant
 
@@ -79,6 +81,8 @@ class Editor:
         self.variant: Variant | None = None
         """The variant to redraw in, or None for each episode's own."""
         self._variants = [None, *BUILT_IN.values()]
+        self._targets: list[Target] = []
+        self._redrawn = Loader[Episode](1)
         self.show_pixels = False
         self.player: Player | None = None
         self.trouble = ""
@@ -91,9 +95,10 @@ class Editor:
         self.store.close()
         self._background.shutdown()
 
-    def start_at(self, episode: Episode | None, variant: Variant | None) -> None:
+    def start_at(self, episode: Episode | None, target: Target | None) -> None:
         """Open an episode, redrawn in a variant. Either may be left at its default."""
-        self.variant, self._variants = variant, list(dict.fromkeys([*self._variants, variant]))
+        self._targets, self.variant = [target] if target else [], target.variant if target else None
+        self._variants = list(dict.fromkeys([*self._variants, self.variant]))
         self.episodes.in_bin = episode.labels.deleted if episode else not self.store.by_variant
         self.relist(follow=episode.id if episode else None)
 
@@ -204,9 +209,16 @@ class Editor:
         self.variant = self._variants[following % len(self._variants)]
         self.show_pixels = False
 
+    def redrawn(self, episode: Episode, environment: Variant) -> Episode | None:
+        """Return the episode as driven again in a user's own environment, once that is done."""
+        work = partial(redraw, episode.copy(), load_target(environment, self._targets))
+        return self._redrawn.get(episode.id, work)
+
     def save_gif(self) -> None:
         player = self._open()
         episode, variant = player.episode.copy(), self.variant if player.can_be_drawn else None
+        if variant and variant.environment:
+            episode, variant = self.redrawn(episode, variant) or episode, None
         start, stop = player.timeline.selection or episode.labels.trim or (0, episode.frames)
         save_in_background(
             self.notices,

@@ -17,6 +17,7 @@ from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.layout import BODY
 from p3o_recorder.ui.scene import scene_of
 from p3o_recorder.ui.theme import GAP
+from p3o_teleop.errors import P3OError
 from p3o_teleop.spec import BRAKE, GAS, STEER, STEERING_LOCK, Actions, Pixels
 from p3o_teleop.variants import Colour
 
@@ -179,7 +180,17 @@ def _draw_picture(canvas: Canvas, editor: Editor, player: Player) -> None:
     except DamagedError as error:
         canvas.paragraph(str(error), widgets.panel(canvas, SCENE, "No picture"), colour=theme.BAD)
         return
-    if track and pose and not editor.show_pixels:
+    if editor.variant and editor.variant.environment:
+        if editor.variant != episode.variant and not editor.show_pixels:
+            caption = f"stored pixels, until it is redrawn in {editor.variant.name[:30]}"
+            try:
+                if redrawn := editor.redrawn(episode, editor.variant):
+                    image = redrawn.observation(frame)
+                    caption = f"redrawn in {editor.variant.name[:30]}"
+            except P3OError as error:
+                canvas.paragraph(str(error), widgets.panel(canvas, SCENE, "Not redrawn"))
+                return
+    elif track and pose and not editor.show_pixels:
         scene = scene_of(editor.variant or episode.variant, canvas.to_pixels(SCENE).size)
         image = scene.draw(track, pose, frame, episode.look_seed)
         caption = f"redrawn in {editor.variant.name[:30]}" if editor.variant else ""
