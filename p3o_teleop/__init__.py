@@ -4,6 +4,8 @@ import os
 
 from gymnasium import register
 
+__version__ = "0.2.0"
+
 # pygame prints a greeting on stdout, which would corrupt the output of `--json`.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 

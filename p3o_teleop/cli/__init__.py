@@ -6,6 +6,7 @@ from importlib import import_module
 from io import TextIOWrapper
 from typing import Any, Literal, NoReturn
 
+from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError, P3OError, suggest
 
 COMMANDS = {
@@ -83,9 +84,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(usage())
         return
     if name == "--version":
-        from importlib.metadata import version
-
-        print(f"p3o-teleop {version('p3o-teleop')}")
+        print(f"p3o-teleop {__version__}")
         return
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, TextIOWrapper):  # On Windows a pipe would take only one code page.

@@ -3,7 +3,6 @@ import hashlib
 import shutil
 import zlib
 from contextlib import closing
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from p3o_datasets import Episode, Labels, Range, create_store, open_store
+from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.protocol import messages
 from p3o_teleop.variants import BUILT_IN, Overlay, Variant
@@ -58,7 +58,7 @@ def test_a_quarter_of_a_lap_repairs_a_failing_source_within_its_frames(store, tm
     assert run.record.source_sha256 == hashlib.sha256(SHIPPED_SOURCE.read_bytes()).hexdigest()
     logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("score")
     assert len(logged) == sum(metric.score is not None for metric in run.metrics())
-    assert run.record.version == version("p3o-teleop")
+    assert run.record.version == __version__
     assert (run.record.stages[-1].kind, run.record.stages[-1].settings["gamma"]) == ("PPO", 0.98)
     assert [file.name for file in (run.path / "tensorboard").iterdir()] == [
         "events.out.tfevents.p3o"  # TensorBoard's default name holds the host name.

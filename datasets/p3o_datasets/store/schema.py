@@ -20,6 +20,7 @@ from msgspec import Meta, Raw, Struct, field
 from numcodecs import zstd
 from numpy.typing import NDArray
 
+from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.spec import FRAME_SHAPE, Pose
 from p3o_teleop.variants import Variant
@@ -83,9 +84,9 @@ def this_platform() -> str:
 @cache
 def library_versions() -> dict[str, str]:
     """Return the versions of the libraries that determine an episode's physics and pixels."""
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "p3o-teleop": __version__}
     # The Box2D module comes from either of two distributions, depending on the platform.
-    for name in ("p3o-teleop", *ENGINE_LIBRARIES, "numpy"):
+    for name in (*ENGINE_LIBRARIES, "numpy"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions

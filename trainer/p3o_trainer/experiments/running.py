@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
-from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p3o_datasets import episode_to_bytes
+from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.utils.console import progress_bar, say
 from p3o_teleop.utils.processes import process_pool, usable_cores
@@ -42,7 +42,7 @@ def run_experiment(
     keep_policies: bool = False,
 ) -> CellCounts:
     """Run the cells of a grid file that have no up-to-date result in `out`."""
-    grids, folder, release = plan_grids(file), ResultsFolder(out), version("p3o-teleop")
+    grids, folder = plan_grids(file), ResultsFolder(out)
     cells = {each.key: each for grid in grids.values() for each in grid}
     index = Index({title: [each.key for each in grid] for title, grid in grids.items()})
     with (
@@ -65,7 +65,9 @@ def run_experiment(
                 say(f"{group[0].key} failed: {answer}")
             else:
                 for each, (outcome, policy) in zip(group, answer, strict=True):
-                    row = CellResult(key=each.key, version=release, cell=each.cell, outcome=outcome)
+                    row = CellResult(
+                        key=each.key, version=__version__, cell=each.cell, outcome=outcome
+                    )
                     folder.add(row, policy)
                 counts.finished += len(group)
             bar.advance(counter, len(group))

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections import defaultdict
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
@@ -11,6 +10,7 @@ import torch
 from msgspec.structs import replace
 from safetensors import SafetensorError
 
+from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils.files import RUN_RECORD, atomic_output, write_atomically
 from p3o_teleop.utils.plugins import is_plugin
@@ -54,7 +54,7 @@ def create_run(
         variant=variant,
         config=config,
         source_sha256=hashlib.sha256(data).hexdigest(),
-        version=version("p3o-teleop"),
+        version=__version__,
         stages=describe_stages(method),
     )
     # A link to a folder, such as one on a larger disk, is followed.
