@@ -69,7 +69,9 @@ def test_emptying_the_bin_says_what_will_go_and_waits_for_a_yes(recorded, tmp_pa
 
 def test_the_leaderboard_ranks_those_it_can_and_lists_the_rest(store, tmp_path, capsys):
     ada, broken = made_up(260, name="Ada"), made_up(260, name="Broken")
-    ravi, short = made_up(260, variant="env6", name="Ravi/.."), made_up(20, name="Short")
+    crawl = np.tile(np.float32([0, 0.001, 0]), (260, 1))
+    ravi = made_up(260, variant="env6", name="Ravi/..", actions=crawl)
+    short = made_up(20, name="Short")
     for each in ada, broken, ravi, short:
         store.add(each)
     store.edit_labels(ada.id, lambda labels: labels.with_tag("Ravi/.."))
@@ -80,7 +82,8 @@ def test_the_leaderboard_ranks_those_it_can_and_lists_the_rest(store, tmp_path, 
     board = json.loads(capsys.readouterr().out)
     assert list(board["failed"]) == ["Broken", "Short"]
     first, second = board["drivers"]
-    assert (first["rank"], second["rank"]) == (1, 2) and first["score"] > second["score"]
+    assert (first["driver"], first["rank"], second["rank"]) == ("Ada", 1, 2)
+    assert first["score"] > second["score"]
     assert first["score"] == round(evaluate(first["run"], **options).mean, 1)
     assert ada.id in str(Run.open(tmp_path / "runs" / "1-Ada").record)
     assert ada.id not in str(Run.open(tmp_path / "runs" / "3-Ravi").record)

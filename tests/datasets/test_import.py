@@ -101,6 +101,15 @@ def test_resets_are_found_in_the_frames_of_an_unmarked_file(two_drives, change):
     assert [each.frames for each in imported("a.npz")] == [60, 60]
 
 
+def test_clips_that_were_cut_from_the_middle_of_laps_are_told_apart():
+    env, clips = gymnasium.make("p3o_teleop:P3O/CarRacingFast-v0"), []
+    for seed, action in enumerate([(0, 0.05, 0), (0.1, 0.1, 0), (-0.1, 0.05, 0)]):
+        env.reset(seed=seed)
+        clips += [env.step(action)[0] for _ in range(110)][80:]
+    np.savez("a.npz", obs=clips, actions=np.zeros((90, 3)))
+    assert [each.frames for each in imported("a.npz")] == [30, 30, 30]
+
+
 def test_a_background_that_keeps_returning_is_not_a_reset():
     frames = FRAMES[np.arange(40) // 8 % 2]
     frames[:, 84:] = 0

@@ -226,7 +226,7 @@ class Converter:
                 blank = table.skip_blank_frames and splitting.is_blank(frame)
                 reset = not marked and not blank and detector.follows_reset(frame) and row > start
                 if reset:
-                    self.note(f"{table.name}: the frames show a reset at step {row}")
+                    self.note(f"{table.name}: the frames show a new episode at step {row}")
                 if row - start == FRAME_LIMIT:
                     self.note(f"{table.name}: an episode is split after {FRAME_LIMIT:,} steps")
                 if blank or reset or row in breaks or row - start == FRAME_LIMIT:

@@ -12,13 +12,15 @@ from p3o_teleop.spec import Pixels
 BOUNDARY_COLUMNS = ("episode_ends", "indices", "episode_lengths", "episode_ids", "episode_starts")
 """Columns that give every boundary. `END_FLAGS` may miss an episode that the driver restarted."""
 
-_SCENE = np.s_[:84]
+_SCENE, _DASHBOARD = np.s_[:84], np.s_[84:]
 _SCORE_TENS_AND_UP = np.s_[84:, :8]
 _SPEED_BAR = np.s_[84:, 13]
 _SPEED_PER_PIXEL = 21
 """World units per second. Old versions of Gym draw the bar in whole pixels."""
 _ZOOM_FRAMES = 3
 """The scene changes as much as at a reset in this many of an episode's first frames."""
+_SHORTEST_CLIP = 20
+"""It takes this many frames to see how much a clip's frames usually change."""
 
 
 def marked_ends(table: Table, rows: int) -> list[int]:
@@ -94,12 +96,13 @@ def is_blank(frame: Pixels) -> bool:
 
 
 class ResetDetector:
-    """Watches consecutive frames for a reset of the environment."""
+    """Watches consecutive frames for a reset of the environment, or a cut between two clips."""
 
     def __init__(self) -> None:
         self.first: Pixels | None = None
         self.before: Pixels | None = None
-        self.frames, self.last_change, self.largest_change = 0, 0.0, 0.0
+        self.frames = 0
+        self.last_change = self.largest_change = self.largest_dashboard_change = 0.0
 
     def follows_reset(self, frame: Pixels) -> bool:
         """Take the next frame, and return whether it starts a new episode."""
@@ -118,9 +121,20 @@ class ResetDetector:
             stopped = _speed(before) - _speed(frame) > 1.5 * _SPEED_PER_PIXEL
             sudden = stopped or change > 2 * self.last_change + 2
             reset |= sudden and _speed(frame) <= _SPEED_PER_PIXEL
+        # At a cut the gauges jump with the scene, which an animated background cannot make them do.
+        dashboard_change = _change(before, frame, _DASHBOARD)
+        reset |= (
+            self.frames >= _SHORTEST_CLIP
+            and change > max(8, 3 * self.largest_change)
+            and dashboard_change > max(2, 2 * self.largest_dashboard_change)
+        )
         self.before, self.last_change = frame, change
         self.frames = 0 if reset else self.frames + 1
-        self.largest_change = max(self.largest_change, change) * (self.frames > _ZOOM_FRAMES)
+        counts = self.frames > _ZOOM_FRAMES
+        self.largest_change = max(self.largest_change, change) * counts
+        self.largest_dashboard_change = (
+            max(self.largest_dashboard_change, dashboard_change) * counts
+        )
         return reset
 
 
@@ -132,6 +146,6 @@ def _speed(frame: Pixels) -> float:
     return float(frame[_SPEED_BAR].min(axis=1).sum()) / 255 * _SPEED_PER_PIXEL
 
 
-def _change(before: Pixels, after: Pixels) -> float:
-    """Return the mean difference in the scene, in levels."""
-    return float(np.abs(before[_SCENE].astype(np.int16) - after[_SCENE]).mean())
+def _change(before: Pixels, after: Pixels, rows: slice = _SCENE) -> float:
+    """Return the mean difference between two frames in these rows, in levels."""
+    return float(np.abs(before[rows].astype(np.int16) - after[rows]).mean())
