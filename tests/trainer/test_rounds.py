@@ -16,7 +16,7 @@ from p3o_teleop.errors import BadInputError, TooLowError
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer import evaluate, load_policy
 from p3o_trainer.config import RunConfig
-from p3o_trainer.evaluation.scoring import _finishes
+from p3o_trainer.evaluation.episodes import ScoredEpisode
 from p3o_trainer.experiments.laps import scripted_lap, supervised_lap
 from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.rounds import read_rounds
@@ -71,15 +71,11 @@ def test_the_supervisor_takes_over_late_and_hands_back_on_the_road():
 def test_a_slow_lap_is_finished_after_the_standard_episode_and_a_stall_is_not():
     env = load_target(VARIANT).make_env()
     for stops_at, finished in [(10_000, True), (1010, False)]:
-        env.reset(0)
-        driver = ScriptedDriver(0)
-
-        def drive(env, driver=driver, stops_at=stops_at):
-            return driver.act(env.track, env.pose) if env.frame < stops_at else [0, 0, 1]
-
-        steps = list(play(env, drive))
-        assert env.visited.mean() < 0.9
-        assert _finishes(env, drive, steps) is finished
+        driver, episode = ScriptedDriver(0), ScoredEpisode(env, 0)
+        while episode.result is None:
+            episode.advance(driver.act(env.track, env.pose) if env.frame < stops_at else [0, 0, 1])
+        assert episode.result.score < 800
+        assert episode.result.finished is finished
 
 
 @pytest.mark.parametrize("engine", ["gymnasium", "fast"])

@@ -1,41 +1,35 @@
 """Scores a policy on standard episodes, using every core."""
 
 import os
-from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from collections.abc import Sequence
+from functools import cache, partial
 from itertools import chain
-from operator import add
-from typing import Protocol, get_args, runtime_checkable
+from typing import get_args
 
 from msgspec.structs import asdict
 
-from p3o_teleop.envs.laps import FINISHED_SHARE, GIVE_UP_FRAMES
-from p3o_teleop.envs.target import Engine, Step, Target, TargetEnv, TargetLike, load_target, play
+from p3o_teleop.envs.target import Engine, Target, TargetEnv, TargetLike, load_target
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.spec import (
-    DRIVING_SEEDS,
-    SELECTION_SEEDS,
-    TEST_SEEDS,
-    TRAINING_SEEDS,
-    Actions,
-    Pixels,
-)
+from p3o_teleop.spec import DRIVING_SEEDS, SELECTION_SEEDS, TEST_SEEDS, TRAINING_SEEDS
 from p3o_teleop.utils.console import progress_bar
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_teleop.utils.processes import spread, usable_cores
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer.envs.vector import score_batch
+from p3o_trainer.evaluation.episodes import Policy, Result, drive_alone, drive_together
 from p3o_trainer.evaluation.policy import LoadedPolicy, load_policy
 from p3o_trainer.evaluation.statistics import Scores, summarise
+from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.foreign import ForeignPolicy
 from p3o_trainer.policy_files import AGENTS, PolicyLike, encode_policy, wrap_foreign
 from p3o_trainer.threads import at_most_threads, use_threads
 
 TRACK_LIMIT = 100_000
-_FAST_BATCH = 32
+_BATCH_SIZES = {"gymnasium": 10, "fast": 32}
+"""They do not depend on the number of cores, so neither do the scores."""
 _TRACKS_PER_PROCESS = 8
 """With fewer tracks than this, starting a process costs more than it saves."""
-_BATCHED_SPEEDUP = 16
+_FAST_SPEEDUP = 16
 _SEED_RANGES = {
     "test": TEST_SEEDS,
     "selection": SELECTION_SEEDS,
@@ -43,16 +37,7 @@ _SEED_RANGES = {
     "driving": DRIVING_SEEDS,
 }
 
-_Result = tuple[float, bool | None]
-"""An episode's score, and whether its lap was finished."""
 _Recipe = tuple[str | bytes, str | None, str | None]
-
-
-@runtime_checkable
-class Policy(Protocol):
-    def __call__(self, frame: Pixels, /) -> Actions: ...
-
-    def reset(self) -> None: ...
 
 
 class Evaluation(Scores, frozen=True):
@@ -89,11 +74,11 @@ def evaluate(
     target, seeds = _target_for(loaded, variant), range(first_seed, first_seed + tracks)
 
     if target.variant.environment:
-        _env_of(target, engine)  # Refuse a missing --variant before any worker starts.
-    batched = isinstance(loaded, LoadedPolicy) and engine == "fast"
-    size = _FAST_BATCH if batched else 1
+        _env_of(target, engine, 0)  # Refuse a missing --variant before any worker starts.
+    size = _BATCH_SIZES[engine] if _is_batched(loaded, target, engine) else 1
     batches = [seeds[first : first + size] for first in range(0, tracks, size)]
-    worthwhile = tracks // (_TRACKS_PER_PROCESS * (_BATCHED_SPEEDUP if batched else 1))
+    speedup = _FAST_SPEEDUP if size > 1 and engine == "fast" else 1
+    worthwhile = min(tracks // (_TRACKS_PER_PROCESS * speedup), len(batches))
     processes = min(
         cores or usable_cores(), tracks // 2 if target.variant.environment else worthwhile
     )
@@ -171,49 +156,27 @@ def _recipe(named: object, loaded: Policy) -> _Recipe | None:
     return None
 
 
-def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int]) -> list[_Result]:
+def _is_batched(policy: Policy, target: Target, engine: Engine) -> bool:
+    if not isinstance(policy, LoadedPolicy) or target.variant.environment:
+        return False
+    return engine == "fast" or (
+        type(policy) is LoadedPolicy and type(policy.agent).act is Agent.act
+    )
+
+
+def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int]) -> list[Result]:
     if isinstance(policy, LoadedPolicy) and engine == "fast":
         scores, finished, _ = score_batch(policy.agent, target, seeds, to_finish=True)
-        return list(zip(scores.tolist(), finished.tolist(), strict=True))
-
-    def drive(env: TargetEnv) -> Actions:
-        if isinstance(policy, LoadedPolicy) and not policy.decides:
-            return policy.hold()  # The frame is not needed, so it is not drawn.
-        return policy(env.observe())
-
-    env, results = _env_of(target, engine), []
-    for seed in seeds:
-        env.reset(seed)
-        policy.reset()
-        steps = list(play(env, drive))
-        # `sum` rounds differently from the running total that a user's own loop keeps.
-        score = reduce(add, (step.reward for step in steps))
-        results.append((score, _finishes(env, drive, steps)))
-    return results
-
-
-def _finishes(
-    env: TargetEnv, drive: Callable[[TargetEnv], Actions], steps: list[Step]
-) -> bool | None:
-    """Drive on after the standard episode, for as long as the car keeps finding new tiles."""
-    if (visited := env.visited) is None:
-        return None
-    share, step = visited.mean(), steps[-1]
-    last_gain = max((frame for frame, each in enumerate(steps) if each.reward > 0), default=0)
-    while share < FINISHED_SHARE:
-        if step.terminated or env.frame - last_gain > GIVE_UP_FRAMES:
-            return False
-        if step.truncated:
-            return None  # The environment has a time limit of its own.
-        step = env.advance(drive(env))
-        if step.reward > 0 and (visited := env.visited) is not None and visited.mean() > share:
-            share, last_gain = visited.mean(), env.frame
-    return True
+        return list(map(Result, scores.tolist(), finished.tolist()))
+    envs = [_env_of(target, engine, index) for index in range(len(seeds))]
+    if isinstance(policy, LoadedPolicy) and len(seeds) > 1:
+        return drive_together(policy, envs, seeds)
+    return [drive_alone(policy, env, seed) for env, seed in zip(envs, seeds, strict=True)]
 
 
 @cache
-def _env_of(target: Target, engine: Engine) -> TargetEnv:
-    """Keep one environment for all tracks, since a user's own takes seconds to start."""
+def _env_of(target: Target, engine: Engine, index: int) -> TargetEnv:
+    """Keep the environments for all batches, since a user's own takes seconds to start."""
     return target.make_env(engine)
 
 
@@ -222,6 +185,6 @@ _load_once = cache(_load)
 
 def _score_in_worker(
     recipe: _Recipe, target: Target, engine: Engine, seeds: Sequence[int]
-) -> list[_Result]:
+) -> list[Result]:
     use_threads(1)
     return _score(_load_once(*recipe), target, engine, seeds)
