@@ -1,4 +1,4 @@
-"""Compiled equivalents of the three pygame calls that take most of a Box2D frame's time.
+"""Compiled equivalents of the pygame calls that take most of a Box2D frame's time.
 
 They round as pygame does, so they give the same pixels. The tests compare them with pygame.
 """
@@ -7,15 +7,67 @@ import numpy as np
 from numpy import float32, uint64
 from numpy.typing import NDArray
 
-from p3o_teleop.utils.jit import exact_kernel
+from p3o_teleop.utils.jit import exact_kernel, inline_kernel
 
 Screen = NDArray[np.uint32]
 """Shape (rows, columns), with one byte for each of red, green and blue."""
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Point = tuple[int, int]
+View = tuple[float, float, float, float, float]
+"""The stock camera: the cosine and sine of its angle, its zoom, and its shift in pixels."""
 
 _OUTER_BYTES, _MIDDLE_BYTE = 0xFF00FF, 0x00FF00
 _WHOLE_PIXEL = 1 << 14  # the fixed-point unit of `smoothscale`
+_FAR_OFF_SCREEN = 4000  # pygame's coordinates have 16 bits, and long edges are slow to draw
+
+
+@exact_kernel
+def project(points: Floats, view: View, warp: Floats) -> Floats:
+    """Return (column × depth, row × depth, depth) for each (x, y) of the world.
+
+    The stock camera, with Gymnasium's arithmetic, comes first. `warp` leads from its screen.
+    """
+    cos, sin, zoom, right, up = view
+    projected = np.empty((len(points), 3))
+    for i in range(len(points)):
+        column = (cos * points[i, 0] - sin * points[i, 1]) * zoom + right
+        row = (sin * points[i, 0] + cos * points[i, 1]) * zoom + up
+        for axis in range(3):
+            projected[i, axis] = warp[axis, 0] * column + warp[axis, 1] * row + warp[axis, 2]
+    return projected
+
+
+@exact_kernel
+def in_sight(quads: Floats, sides: Floats) -> Ints:
+    """Return the indices of the projected quads that have a corner inside each of the sides."""
+    shown = np.ones(len(quads), np.bool_)
+    for i in range(len(quads)):
+        for side in range(len(sides)):
+            a, b, c, inside = sides[side, 0], sides[side, 1], sides[side, 2], False
+            for j in range(4):
+                inside |= a * quads[i, j, 0] + b * quads[i, j, 1] + c * quads[i, j, 2] > 0
+            if not inside:
+                shown[i] = False
+                break
+    return np.flatnonzero(shown)
+
+
+@exact_kernel
+def draw_projected(screen: Screen, quads: Floats, colours: Floats, shown: Ints) -> bool:
+    """Draw the shown quads. If any reaches far off the screen, draw none and return False."""
+    corners, packed = np.empty((len(shown), 4, 2), np.int64), np.zeros(len(shown), np.uint32)
+    for i, quad in enumerate(shown):
+        for corner in range(4):
+            for axis in range(2):
+                scaled, depth = quads[quad, corner, axis], quads[quad, corner, 2]
+                if abs(scaled) >= _FAR_OFF_SCREEN * depth:
+                    return False
+                corners[i, corner, axis] = int(scaled / depth)
+        for channel in range(3):
+            packed[i] |= min(int(colours[quad, channel]), 255) << 8 * channel
+    draw_quads(screen, corners, packed)
+    return True
 
 
 @exact_kernel
@@ -78,7 +130,7 @@ def _draw_line(screen: Screen, start: Point, end: Point, colour: int) -> None:
         pixels[far] = _blend(pixels[far], colour, share)
 
 
-@exact_kernel
+@inline_kernel
 def _blend(old: int, new: int, share: int) -> int:
     alpha = 255 * share >> 8
     outer = (old & _OUTER_BYTES) * (256 - alpha) + (new & _OUTER_BYTES) * alpha
@@ -115,6 +167,8 @@ def shrink_across(screen: Screen, narrow: Screen) -> None:
     """
     width, columns = screen.shape[1], narrow.shape[1]
     span = _WHOLE_PIXEL * width // columns
+    reciprocal = (_WHOLE_PIXEL << 16) // span
+    column_of = np.arange(0, width + 1, 8) * _WHOLE_PIXEL // span
     differs = np.ones(width, np.uint8)
     groups = differs.view(np.uint64)
     for y in range(uint64(len(screen))):
@@ -125,27 +179,31 @@ def shrink_across(screen: Screen, narrow: Screen) -> None:
             for x in range(uint64(columns)):
                 narrow[y, x] = narrow[above, x]
         done = 0
-        for group in range(len(groups)):
+        for group in range(uint64(len(groups))):
             if groups[group]:
-                first = max(8 * group * _WHOLE_PIXEL // span, done)
-                done = min(8 * (group + 1) * _WHOLE_PIXEL // span + 1, columns)
+                first = max(column_of[group], done)
+                done = min(column_of[group + uint64(1)] + 1, columns)
                 for column in range(first, done):
-                    narrow[y, column] = _average(screen, uint64(y), column * span, span)
+                    narrow[y, uint64(column)] = _average(screen, y, column * span, span, reciprocal)
 
 
-@exact_kernel
-def _average(screen: Screen, y: np.uint64, start: int, span: int) -> int:
+@inline_kernel
+def _average(screen: Screen, y: np.uint64, start: int, span: int, reciprocal: int) -> int:
     """Return the mean colour of a span of a row, which is given in fixed point."""
     first, last = (start - 1) // _WHOLE_PIXEL, (start + span - 1) // _WHOLE_PIXEL
+    head, tail = (first + 1) * _WHOLE_PIXEL - start, start + span - last * _WHOLE_PIXEL
+    left, right = int(screen[y, uint64(max(first, 0))]), int(screen[y, uint64(last)])
     outer = middle = 0
     for x in range(uint64(first + 1), uint64(last)):
         outer += screen[y, x] & _OUTER_BYTES
         middle += screen[y, x] & _MIDDLE_BYTE
-    head, tail = (first + 1) * _WHOLE_PIXEL - start, start + span - last * _WHOLE_PIXEL
-    left, right = int(screen[y, max(first, 0)]), int(screen[y, last])
-    reciprocal, colour = (_WHOLE_PIXEL << 16) // span, 0
-    for shift, whole in ((0, outer & 0xFFFF), (8, middle >> 8), (16, outer >> 16)):
-        ends = (left >> shift & 255) * head // _WHOLE_PIXEL
-        ends += (right >> shift & 255) * tail // _WHOLE_PIXEL
-        colour |= ((whole + ends) * reciprocal >> 16) << shift
-    return colour
+    red = (outer & 0xFFFF) + _part(left, head) + _part(right, tail)
+    green = (middle >> 8) + _part(left >> 8, head) + _part(right >> 8, tail)
+    blue = (outer >> 16) + _part(left >> 16, head) + _part(right >> 16, tail)
+    return red * reciprocal >> 16 | green * reciprocal >> 16 << 8 | blue * reciprocal >> 16 << 16
+
+
+@inline_kernel
+def _part(colour: int, share: int) -> int:
+    """Return a fixed-point share of a colour's lowest byte."""
+    return (colour & 255) * share // _WHOLE_PIXEL
