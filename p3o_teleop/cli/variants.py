@@ -26,7 +26,7 @@ def variants(variant: str | None = None, /, *, out: Path | None = None, json: bo
 
     Args:
         variant: A built-in name, random-SEED, mixed-SEED, a TOML file, or FILE.py:NAME.
-        out: Save the drawing as this PNG file. A terminal also shows it.
+        out: Save a sample frame as this PNG file.
         json: Write the definitions as JSON.
     """
     if variant is None:

@@ -32,12 +32,12 @@ def doctor(
     pad_seconds: float = 3.0,
     json: bool = False,
 ) -> None:
-    """Find what is wrong with this install, display or pad, and say how to fix it.
+    """Check the installation, display and gamepads, and suggest a fix for each problem.
 
     Args:
-        trainer: Also try the trainer at this HOST:PORT.
-        folder: Where stores and runs will go.
-        pad_seconds: How long to watch a pad's axes while you move them.
+        trainer: Also check the trainer at this HOST:PORT.
+        folder: The folder for stores and runs, which must be writable.
+        pad_seconds: How long to show a gamepad's axes while you move them.
         json: Write the findings as JSON.
     """
     if not 0 <= pad_seconds <= 3600:

@@ -1,4 +1,4 @@
-"""Training from start to end in this process, with no window or socket."""
+"""The public training functions, which run in the caller's process."""
 
 import hashlib
 import time
@@ -114,7 +114,7 @@ def pretrain(
     resume: bool = False,
     started: float | None = None,
 ) -> TrainResult:
-    """Train a source from nothing, as `p3o pretrain` does."""
+    """Train a source policy from scratch, as `p3o pretrain` does."""
     started = started or time.perf_counter()
     given = _given(seed=seed, seconds=seconds, device=device, settings=settings or None)
     config, shape = _checked(RunConfig, given), _given(size=size, actions=actions)
@@ -146,7 +146,7 @@ def train(
             best = "" if runner.best_score is None else f", best score {runner.best_score:.0f}"
             bar.update(task, description=runner.stage + best, completed=runner.progress)
     if not runner.finished:
-        raise P3OError("no episode could be read; p3o data verify tells what is damaged")
+        raise P3OError("no episode could be read; run p3o data verify to find the damage")
     return TrainResult(
         runner.run.path,
         spent.seconds,

@@ -40,10 +40,10 @@ def leaderboard(
     Args:
         store: A store's folder, or a zip of it.
         out: A new folder, which gets one run for each driver.
-        variant: Use only the episodes in this variant. Default: each driver's own variant.
+        variant: Use only the episodes in this variant. If omitted, each driver's variant is used.
         tracks: The number of test tracks on which each clone is scored.
         engine: Score on Gymnasium's Box2D, or on the fast simulator.
-        updates: The number of gradient steps for each clone. Default: that of --method bc.
+        updates: The number of gradient steps for each clone. If omitted, it is as in --method bc.
         seed: The seed for training, which is the same for every clone.
         device: Where the networks are trained.
         csv: Write CSV, for a spreadsheet.

@@ -70,9 +70,9 @@ def label(
 
     Args:
         store: A store's folder.
-        episode: An id, the start of one, or "last".
+        episode: An id, a prefix of one, or "last".
         tags: "good", "bad" or your own. A word such as 400:520 is read as --frames.
-        frames: START:STOP, counted from 0 and not including STOP. Default: the whole episode.
+        frames: START:STOP, counted from 0 and excluding STOP. If omitted, all frames are tagged.
         note: Text to keep with the episode, or with the frames.
         remove: Remove these tags instead, or every tag if none is named.
         name: Change the name of the episode's driver.
@@ -159,7 +159,7 @@ def suggest(
 
     Args:
         store: A store's folder.
-        episodes: Ids, their starts, or "last". Default: every episode.
+        episodes: Ids, prefixes of ids, or "last". If omitted, all episodes are used.
         accept: Label what is found as bad, marked as automatic.
         json: Write one JSON document.
     """
@@ -183,7 +183,7 @@ def trim(store: StorePath, episode: OneEpisode, frames: Frames, /, json: bool = 
 
     Args:
         store: A store's folder.
-        episode: An id, the start of one, or "last".
+        episode: An id, a prefix of one, or "last".
         frames: START:STOP of the frames to keep. Either may be left out, and ":" keeps all again.
         json: Write one JSON document.
     """
@@ -210,7 +210,7 @@ def delete(store: StorePath, episodes: Episodes, /, json: bool = False) -> None:
 
     Args:
         store: A store's folder.
-        episodes: Ids, their starts, or "last".
+        episodes: Ids, prefixes of ids, or "last".
         json: Write one JSON document.
     """
     _set_deleted(store, episodes, True, json)
@@ -221,14 +221,14 @@ def restore(store: StorePath, episodes: Episodes, /, json: bool = False) -> None
 
     Args:
         store: A store's folder.
-        episodes: Ids, their starts, or "last" for the newest in the bin.
+        episodes: Ids, prefixes of ids, or "last" for the newest in the bin.
         json: Write one JSON document.
     """
     _set_deleted(store, episodes, False, json)
 
 
 def empty_bin(store: StorePath, /, yes: bool = False, json: bool = False) -> None:
-    """List the episodes in the bin, ask, and then remove their frames for good.
+    """List the episodes in the bin, ask, and then remove their frames permanently.
 
     Args:
         store: A store's folder.
@@ -239,7 +239,9 @@ def empty_bin(store: StorePath, /, yes: bool = False, json: bool = False) -> Non
     opened.writable()
     binned = [each for each in opened.everything() if each.labels.deleted]
     if binned:
-        console.say(f"These will be removed for good:\n{episode_table(binned, opened.hand_ins())}")
+        console.say(
+            f"These will be removed permanently:\n{episode_table(binned, opened.hand_ins())}"
+        )
         if not yes and not _confirmed():
             raise BadInputError("nothing was removed; answer yes, or add --yes")
     # An episode may have been restored while the question was waiting.

@@ -74,7 +74,7 @@ def import_episodes(
         driver: Who drove. Frames that an agent drove are not imitated. Importing again with
             another value corrects it.
         name: The driver's name. Importing again with another name corrects it.
-        stride: 10 if only every tenth frame was kept. Default: what the files show.
+        stride: 10 if only every tenth frame was kept. If omitted, it is read from the files.
         actions: What discrete actions mean: "gymnasium" for CarRacing-v3's five, or a mapping
             such as 0=0,0,0 1=-1,0,0.
         frame_after_action: Each row holds the frame that its action produced, not the frame that
@@ -139,9 +139,9 @@ def export(
         store: A store's folder, or a zip of it.
         format: "zip" is the store itself as one file, with its bin.
         out: The file or folder to make.
-        episodes: Ids, their starts, or "last". Default: every episode.
+        episodes: Ids, prefixes of ids, or "last". If omitted, all episodes are exported.
         only: Export only the episodes with one of these tags or drivers' names.
-        usable: Export only the frames that training would use. Each run of them is an episode.
+        usable: Export only the frames that training would use. Each stretch becomes an episode.
         variant: Redraw the episodes in this variant.
         json: Write one JSON document.
     """
@@ -189,9 +189,9 @@ def gif(
 
     Args:
         store: A store's folder, or a zip of it.
-        episode: An id, the start of one, or "last".
+        episode: An id, a prefix of one, or "last".
         out: The file to make.
-        frames: START:STOP.
+        frames: START:STOP of the frames to save.
         variant: Redraw the episode in this variant.
         json: Write one JSON document.
     """

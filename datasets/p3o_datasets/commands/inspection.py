@@ -1,4 +1,4 @@
-"""Commands that say what a store holds."""
+"""The commands that list, summarise and verify a store."""
 
 import io
 import re

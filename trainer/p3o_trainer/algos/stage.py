@@ -104,7 +104,7 @@ class Materials(NamedTuple):
     open_loop: Callable[[Tensor], Tensor]
     """From (T, 3) actions to the T + 1 rows of `Pose` that they drive, from rest, on open road."""
     painter: Callable[[], Painter]
-    """Returns what paints a road map in the source's variant."""
+    """Returns the module that paints a road map in the source's variant."""
 
 
 class NoDataError(P3OError):

@@ -28,7 +28,7 @@ class WAPPO(PPO, frozen=True, kw_only=True):
 
 
 class WassersteinCritic(nn.Module):
-    """Clipped weights make it Lipschitz, so its widest gap follows the Wasserstein distance."""
+    """Return a critic. Clipped weights make it Lipschitz, as the Wasserstein loss requires."""
 
     def __init__(self, inputs: int, clip: float) -> None:
         super().__init__()

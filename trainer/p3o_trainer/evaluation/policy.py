@@ -12,7 +12,7 @@ from p3o_trainer.policy_files import PolicyLike, Saved, decode_policy, read_poli
 
 
 class LoadedPolicy:
-    """Call it on every frame, and `reset` it before each episode. It holds its own decisions."""
+    """Call it on every frame, and `reset` it before each episode. It repeats actions itself."""
 
     def __init__(self, saved: Saved, source: str | None = None, method: str | None = None) -> None:
         self.source, self.method = source, method
@@ -44,7 +44,7 @@ class LoadedPolicy:
         return self._action.copy()
 
     def override(self, action: Actions) -> None:
-        """Say that this action was applied in place of the last one returned, as in a takeover."""
+        """Record the action that was applied instead of the last one returned, as in a takeover."""
         self._applied[-1:] = [np.asarray(action, np.float32)]
 
     @property

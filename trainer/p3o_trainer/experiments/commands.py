@@ -28,7 +28,7 @@ def experiment(
     Args:
         file: The grid, in TOML.
         out: The folder for the results.
-        scheduler: The address of a Dask scheduler. By default this machine's cores do the work.
+        scheduler: The address of a Dask scheduler. If omitted, cells run on this machine.
         workers: How many cells run at once, each on one thread.
         keep_policies: Save each cell's best policy in the folder's policies/.
         json: Write the counts of cells as JSON.
@@ -61,10 +61,10 @@ def report(
     """Score every round of some runs, or write an experiment's tables, figures and CSV files.
 
     Args:
-        folders: One or more runs, or the --out of p3o experiment, which then gets the files.
+        folders: One or more runs, or the --out folder of p3o experiment.
         tracks: For runs, the number of test tracks. Every round drives the same ones.
         engine: For runs, Gymnasium's Box2D or the fast simulator.
-        variant: For runs, where to drive, as in p3o eval. By default, each run's own variant.
+        variant: For runs, the variant to score in. If omitted, each run uses its own.
         source: The FILE.py:NAME that the runs were given, if their source was trained elsewhere.
         method: The FILE.py:NAME that the runs were given, if that method has its own Agent class.
         json: Write the rounds, or the list of files, as JSON.

@@ -83,7 +83,7 @@ class DiscreteActions(ActionSet):
 
 
 class GaussianActions(ActionSet):
-    """The paper's kind. The choices are steering, in units of full lock, and gas less brake."""
+    """The paper's actions. The choices are steering, in units of full lock, and gas less brake."""
 
     width = 2
 
@@ -105,6 +105,6 @@ class GaussianActions(ActionSet):
 
 
 def _round_at_random(values: Tensor, levels: Tensor) -> Tensor:
-    """The index of the level below or above each value, the nearer being the likelier."""
+    """Round each value stochastically to a neighbouring level, and return its index."""
     thresholds = levels[:-1] + torch.rand_like(values)[:, None] * levels.diff()
     return (values[:, None] > thresholds).sum(1)

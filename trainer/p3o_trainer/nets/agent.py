@@ -12,7 +12,7 @@ from p3o_trainer.nets.images import stack_onto, to_floats, to_images
 from p3o_trainer.nets.policy import ActorCritic
 
 Percepts = tuple[Tensor, ...]
-"""What `Agent.perceive` made of a batch of images."""
+"""The output of `Agent.perceive`: tensors with one row for each image."""
 
 
 class Observation(NamedTuple):
@@ -59,7 +59,7 @@ class Agent(nn.Module):
 
     @classmethod
     def around(cls, source: "Agent") -> "Agent":
-        """A new agent of this kind, which starts with the source's policy."""
+        """Return a new agent of this kind that starts with the source's weights."""
         agent = cls(source.config)
         agent.policy.load_state_dict(source.policy.state_dict())
         return agent
@@ -97,16 +97,16 @@ class Agent(nn.Module):
         return features
 
     def forward(self, percepts: Percepts) -> tuple[Tensor, Tensor]:
-        """The outputs for `action_set`, and the value."""
+        """Return the outputs for `action_set`, and the values."""
         return self.policy.forward(self.features(percepts))
 
     def prompted(self, percepts: Percepts) -> Tensor | None:
-        """The images that the prompt made, if it makes any."""
+        """Return the prompt's output, if that is an image."""
         return None
 
     @torch.no_grad()
     def act(self, images: Tensor) -> Tensor:
-        """The likeliest actions."""
+        """Return the most likely actions."""
         return self.likeliest(self.forward(self.perceive(images))[0])
 
     def likeliest(self, outputs: Tensor) -> Tensor:

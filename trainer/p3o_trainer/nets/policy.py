@@ -14,7 +14,7 @@ _GAUGE_FEATURES = 32
 
 
 def initialise(module: nn.Module, gain: float = math.sqrt(2)) -> None:
-    """Orthogonal weights, and convolutions in the layout that a CPU runs fastest."""
+    """Initialise weights orthogonally, and put convolutions in the CPU's fastest layout."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
             weight = nn.init.orthogonal_(torch.empty(layer.weight.shape), gain)
@@ -31,7 +31,7 @@ def convolve(convolutions: nn.Module, images: Tensor) -> Tensor:
 
 
 def scene_convolutions(size: int, channels: int = 3) -> nn.Module:
-    """They give 32 maps of 5×5. The first does not overlap, which halves the time to train."""
+    """Return layers that give 32 maps of 5×5. The first has no overlap, which trains faster."""
     return nn.Sequential(
         nn.Conv2d(channels, 16, kernel_size=size // 12, stride=size // 12),
         nn.ReLU(inplace=True),
