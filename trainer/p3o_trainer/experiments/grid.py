@@ -92,7 +92,7 @@ class Planner:
         method, plugin = self._method(cell.method, tuple(cell.settings.items()), cell.offline)
         # The methods of a grid share its settings, and one that does not train has no use for them.
         config = cell.config if method.stages else replace(cell.config, settings={})
-        Budget(config, method, repeat=1).require_room(0)
+        Budget(config, method, repeat=1, external=bool(variant.environment)).require_room(0)
         source, source_digest = self._source(cell.source)
         episodes = (
             self._demonstrations(cell, target, variant) if method.needs_demonstrations else []

@@ -111,7 +111,7 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
     if task.plugin:
         config = replace(config, method=task.plugin.install(folder / "code"))
     targets = [_install(each, folder / f"target-{i}") for i, each in enumerate(task.targets)]
-    runner = Runner.create(folder / "run", targets[0].variant, config, task.source)
+    runner = Runner.create(folder / "run", targets[0], config, task.source)
     episodes = list(map(episode_from_bytes, task.episodes))
     added: list[Episode] = []
 
