@@ -215,12 +215,14 @@ def test_scores_are_the_environments_own_in_a_batch_as_in_a_plain_loop(capsys):
     for seed in range(3):
         env.reset(seed)
         policy.reset()
-        expected.append(sum(step.reward for step in play(env, lambda _: policy(env.observe()))))
+        expected.append(0.0)
+        for step in play(env, lambda _: policy(env.observe())):
+            expected[-1] += step.reward
     batch = score_batch(policy.agent, target, range(3), stall_frames=10)
     assert batch.scores == pytest.approx(expected)
     assert not batch.standard_reward
     main(["eval", "source", f"--variant={TOY}:short", "--tracks=3", "--json"])
-    assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(expected)
+    assert json.loads(capsys.readouterr().out)["scores"] == expected
 
 
 def test_ppo_learns_from_the_environments_own_reward_however_low_it_is(tmp_path):

@@ -42,9 +42,8 @@ class Reading(NamedTuple):
     frame: Pixels
     """The observation as a 96×96 RGB frame."""
     conversion: str
-    reward: float
-    frames: int
-    """The number of steps taken."""
+    rewards: list[float]
+    """The reward of each step that was taken."""
     terminated: bool
     truncated: bool
     pose: Pose | None = None

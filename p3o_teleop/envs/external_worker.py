@@ -46,22 +46,23 @@ def _without_time_limit(env: Env) -> Env:
 
 def _follow(env: Env, command: Reset | Hold) -> Reading:
     base = env.unwrapped if isinstance(env.unwrapped, CarRacing) else None
-    total, frames, terminated, truncated = 0.0, 0, False, False
+    rewards: list[float] = []
+    terminated = truncated = False
     if isinstance(command, Reset):
         observation, _ = _unpack(env.reset(seed=command.seed), "reset", "observation", "info")
     else:
         started = base.t if base else 0
-        while frames < command.frames and not (terminated or truncated):
+        while len(rewards) < command.frames and not (terminated or truncated):
             names = "observation", "reward", "terminated", "truncated", "info"
             step = _unpack(env.step(command.action.copy()), "step", *names)
             observation, reward, terminated, truncated, _ = step
-            total, frames = total + np.asarray(reward, float).item(), frames + 1
-        if not math.isfinite(total):
-            raise BadInputError(f"step() returned the reward {total}; give finite rewards")
-        if base and (skip := round((base.t - started) * FPS / frames)) > 1:
+            rewards.append(np.asarray(reward, float).item())
+            if not math.isfinite(rewards[-1]):
+                raise BadInputError(f"step() returned the reward {reward}; give finite rewards")
+        if base and (skip := round((base.t - started) * FPS / len(rewards))) > 1:
             raise BadInputError(f"each step takes {skip} frames; remove the frame skip")
     picture, (frame, conversion) = as_rgb(observation)[0], convert_frame(observation)
-    reading = Reading(picture, frame, conversion, total, frames, bool(terminated), bool(truncated))
+    reading = Reading(picture, frame, conversion, rewards, bool(terminated), bool(truncated))
     if base is None:
         return reading
     track = np.array(base.track) if isinstance(command, Reset) else None

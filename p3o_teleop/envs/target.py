@@ -82,6 +82,13 @@ class TargetEnv(ABC):
         self._observation = None
         return self._advance(as_actions(action))
 
+    def hold(self, action: ArrayLike, frames: int) -> Iterator[Step]:
+        """Repeat an action, unless the episode ends. Call `observe` only after the last step."""
+        for _ in range(frames):
+            yield (step := self.advance(action))
+            if step.done:
+                return
+
     def observe(self) -> Pixels:
         """Return the current 96×96 RGB frame."""
         if self._observation is None:
@@ -194,10 +201,20 @@ def visited_tiles(env: Any) -> "Flags":
 class _ExternalEnv(TargetEnv):
     """A user's own environment. It has a pose and a track if it is built on CarRacing."""
 
-    def __init__(self, pool: EnvPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: EnvPool, index: int = 0) -> None:
+        self._pool, self._index = pool, index
         self._track: Track | None = None
         self._track_rows: NDArray[np.float64] | None = None
+
+    def hold(self, action: ArrayLike, frames: int) -> Iterator[Step]:
+        """Ask for all the steps at once, since a message costs about as much as a fast step."""
+        command = Hold(as_actions(action), frames)
+        (self._reading,) = (reading,) = self._pool.run({self._index: command})
+        self._observation = None
+        for left, reward in enumerate(reading.rewards, 1 - len(reading.rewards)):
+            self.frame += 1
+            ends = (False, False) if left else (reading.terminated, reading.truncated)
+            yield Step(command.action, reward, *ends)
 
     def picture(self) -> Pixels:
         return self._reading.picture
@@ -219,17 +236,17 @@ class _ExternalEnv(TargetEnv):
         return self._reading.visited
 
     def _reset(self) -> None:
-        (self._reading,) = self._pool.run({0: Reset(self.seed)})
+        (self._reading,) = self._pool.run({self._index: Reset(self.seed)})
         self.conversion, self._track_rows = self._reading.conversion, self._reading.track
         self._track = None
 
     def _advance(self, action: Actions) -> Step:
         started = time.perf_counter()
-        (self._reading,) = (reading,) = self._pool.run({0: Hold(action)})
+        (self._reading,) = (reading,) = self._pool.run({self._index: Hold(action)})
         # One long pause must not slow the following steps down.
         seconds = min(time.perf_counter() - started, 2 * self.step_seconds + 0.02)
         self.step_seconds += 0.05 * (seconds - self.step_seconds)
-        return Step(action, reading.reward, reading.terminated, reading.truncated)
+        return Step(action, reading.rewards[0], reading.terminated, reading.truncated)
 
     def _draw(self) -> Pixels:
         return self._reading.frame
@@ -248,6 +265,10 @@ class Target(ABC):
 
         Unless `timed`, a CarRacing loses any time limit, so that a slow lap can be finished.
         """
+
+    def make_envs(self, count: int, engine: Engine = "gymnasium") -> list[TargetEnv]:
+        """Make several environments for one core to step in turn."""
+        return [self.make_env(engine) for _ in range(count)]
 
     def make_simulator(
         self, num_envs: int, *, threads: int = 1, show_score: bool = True
@@ -285,11 +306,13 @@ class ExternalTarget(Target):
     """The most processes that a pool may use. By default there is one for each core."""
 
     def make_env(self, engine: Engine = "gymnasium", *, timed: bool = True) -> TargetEnv:
-        if engine == "fast":
-            raise BadInputError(
-                f"{self.variant.environment} has no fast engine; leave out --engine"
-            )
+        self.require_runnable(engine)
         return _ExternalEnv(self.make_pool(1, timed=timed))
+
+    def make_envs(self, count: int, engine: Engine = "gymnasium") -> list[TargetEnv]:
+        self.require_runnable(engine)
+        pool = self.make_pool(1)
+        return [_ExternalEnv(pool, index) for index in range(count)]
 
     def make_pool(self, num_envs: int, *, timed: bool = True) -> EnvPool:
         processes = min(num_envs, self.cores or usable_cores())
@@ -302,6 +325,13 @@ class ExternalTarget(Target):
                 "load code; give it with --variant if you trust the file"
             )
         return self.factory
+
+    def require_runnable(self, engine: Engine) -> None:
+        self.require_code()
+        if engine == "fast":
+            raise BadInputError(
+                f"{self.variant.environment} has no fast engine; leave out --engine"
+            )
 
 
 TargetLike = Target | VariantLike | Callable[[], Env[Any, Any]]

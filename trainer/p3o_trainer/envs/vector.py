@@ -179,9 +179,9 @@ class ExternalVecEnv:
         readings = self._pool.run({car: Hold(held[car], frames[car]) for car in cars.tolist()})
         for car, reading in zip(cars, readings, strict=True):
             self._frames[car], self.terminated[car] = reading.frame, reading.terminated
-            self.frame[car] += reading.frames
-            self.scores[car] += reading.reward
-            self._monitor.frames += reading.frames
+            self.frame[car] += len(reading.rewards)
+            self.scores[car] += sum(reading.rewards)
+            self._monitor.frames += len(reading.rewards)
             self.truncated[car] = reading.truncated or self.frame[car] >= EPISODE_FRAMES
             share = 0 if reading.visited is None else reading.visited.mean()
             if reading.visited is None or share > self.share_visited[car]:

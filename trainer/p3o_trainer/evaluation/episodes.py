@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from p3o_teleop.envs.laps import FINISHED_SHARE, GIVE_UP_FRAMES
-from p3o_teleop.envs.target import TargetEnv
+from p3o_teleop.envs.target import Step, TargetEnv
 from p3o_teleop.spec import EPISODE_FRAMES, Actions, Pixels
 from p3o_trainer.evaluation.policy import LoadedPolicy
 from p3o_trainer.nets.agent import Agent, Observation
@@ -41,7 +41,16 @@ class ScoredEpisode:
         self._last_gain = 0
 
     def advance(self, action: Actions) -> None:
-        step, frame = self.env.advance(action), self.env.frame
+        self._count(self.env.advance(action))
+
+    def hold(self, action: Actions, frames: int) -> None:
+        for step in self.env.hold(action, frames):
+            self._count(step)
+            if self.result is not None:
+                return
+
+    def _count(self, step: Step) -> None:
+        frame = self.env.frame
         if frame <= EPISODE_FRAMES:
             self._score += step.reward
             if step.reward > 0:
@@ -91,9 +100,8 @@ def drive_together(
             seen = agent.observe(frames, actions, torch.full([len(frames)], seen is None), seen)
             actions, certain = _decide(agent, seen.images)
         for episode, action, is_certain in zip(driving, actions.numpy(), certain, strict=True):
-            for _ in range(agent.config.repeat):
-                if is_certain and episode.result is None:
-                    episode.advance(action)
+            if is_certain:
+                episode.hold(action, agent.config.repeat)
         kept = [i for i, episode in enumerate(driving) if certain[i] and episode.result is None]
         if len(kept) < len(driving):
             driving, actions = [driving[i] for i in kept], actions[kept]

@@ -8,7 +8,14 @@ from typing import get_args
 
 from msgspec.structs import asdict
 
-from p3o_teleop.envs.target import Engine, Target, TargetEnv, TargetLike, load_target
+from p3o_teleop.envs.target import (
+    Engine,
+    ExternalTarget,
+    Target,
+    TargetEnv,
+    TargetLike,
+    load_target,
+)
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import DRIVING_SEEDS, SELECTION_SEEDS, TEST_SEEDS, TRAINING_SEEDS
 from p3o_teleop.utils.console import progress_bar
@@ -73,15 +80,15 @@ def evaluate(
     loaded = _load(policy, source, method)
     target, seeds = _target_for(loaded, variant), range(first_seed, first_seed + tracks)
 
-    if target.variant.environment:
-        _env_of(target, engine, 0)  # Refuse a missing --variant before any worker starts.
-    size = _BATCH_SIZES[engine] if _is_batched(loaded, target, engine) else 1
+    cores = cores or usable_cores()
+    size = _BATCH_SIZES[engine] if _is_batched(loaded, engine) else 1
+    if isinstance(target, ExternalTarget):
+        target.require_runnable(engine)  # Refuse before any worker starts.
+        size = min(size, -(-tracks // cores))  # It may be slow, so every core gets a share.
     batches = [seeds[first : first + size] for first in range(0, tracks, size)]
     speedup = _FAST_SPEEDUP if size > 1 and engine == "fast" else 1
     worthwhile = min(tracks // (_TRACKS_PER_PROCESS * speedup), len(batches))
-    processes = min(
-        cores or usable_cores(), tracks // 2 if target.variant.environment else worthwhile
-    )
+    processes = min(cores, tracks // 2 if target.variant.environment else worthwhile)
     if processes > 1 and (recipe := _recipe(policy, loaded)):
         results = spread(partial(_score_in_worker, recipe, target, engine), batches, processes)
     else:
@@ -91,7 +98,7 @@ def evaluate(
         try:
             episodes = list(bar.track(chain.from_iterable(results), tracks, description=label))
         finally:
-            _env_of.cache_clear()
+            _envs_of.cache_clear()
     scores = summarise(score for score, _ in episodes)
     finished = [each for _, each in episodes if each is not None]
     ranges = tuple(
@@ -156,8 +163,8 @@ def _recipe(named: object, loaded: Policy) -> _Recipe | None:
     return None
 
 
-def _is_batched(policy: Policy, target: Target, engine: Engine) -> bool:
-    if not isinstance(policy, LoadedPolicy) or target.variant.environment:
+def _is_batched(policy: Policy, engine: Engine) -> bool:
+    if not isinstance(policy, LoadedPolicy):
         return False
     return engine == "fast" or (
         type(policy) is LoadedPolicy and type(policy.agent).act is Agent.act
@@ -168,16 +175,16 @@ def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int])
     if isinstance(policy, LoadedPolicy) and engine == "fast":
         scores, finished, _ = score_batch(policy.agent, target, seeds, to_finish=True)
         return list(map(Result, scores.tolist(), finished.tolist()))
-    envs = [_env_of(target, engine, index) for index in range(len(seeds))]
+    envs = _envs_of(target, engine)[: len(seeds)]
     if isinstance(policy, LoadedPolicy) and len(seeds) > 1:
         return drive_together(policy, envs, seeds)
     return [drive_alone(policy, env, seed) for env, seed in zip(envs, seeds, strict=True)]
 
 
 @cache
-def _env_of(target: Target, engine: Engine, index: int) -> TargetEnv:
+def _envs_of(target: Target, engine: Engine) -> list[TargetEnv]:
     """Keep the environments for all batches, since a user's own takes seconds to start."""
-    return target.make_env(engine)
+    return target.make_envs(_BATCH_SIZES["gymnasium"], engine)
 
 
 _load_once = cache(_load)
