@@ -27,6 +27,13 @@ def test_ctrl_c_does_not_wait_for_the_work_under_way():
         os.kill(pid, 0)
 
 
+def test_a_pool_on_windows_may_have_more_than_61_workers(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    with process_pool(64) as pool:
+        monkeypatch.undo()
+        assert pool.submit(abs, -1).result() == 1
+
+
 def test_a_worker_that_dies_is_reported_in_one_line():
     with pytest.raises(P3OError, match="a worker ended with status 3"):
         list(spread(os._exit, [3], width=1))

@@ -7,6 +7,8 @@ import numpy as np
 from p3o_teleop.sim.track import HALF_WIDTH, Track
 from p3o_teleop.spec import FPS, Pose
 
+OFF_ROAD_DISTANCE = HALF_WIDTH + 1
+"""A car is off the road once its centre is this far from the middle."""
 LINE_HALF_WIDTH = 4 * HALF_WIDTH
 """The finish line reaches onto the grass, so a wide last corner still ends the lap."""
 FINISHED_SHARE, GIVE_UP_FRAMES = 0.95, 5 * FPS
@@ -47,7 +49,7 @@ class Progress:
         tile, distance = nearest_tile(self.track, pose)
         self.travelled += (tile - self.tile + count // 2) % count - count // 2
         self.tile = tile
-        self.off_road = distance > HALF_WIDTH + 1
+        self.off_road = distance > OFF_ROAD_DISTANCE
         askew = turn_between(float(self.track.headings[tile]), pose.angle)
         self.wrong_way = abs(askew) > 2 * math.pi / 3
         self.finished = self.travelled >= count and distance < LINE_HALF_WIDTH

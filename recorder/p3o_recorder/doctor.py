@@ -18,7 +18,7 @@ from p3o_teleop.utils.files import DATA_HOME, settings_folder
 _TRAINER_SECONDS = 15
 
 
-class Finding(Struct):
+class Diagnosis(Struct):
     check: str
     ok: bool
     detail: str
@@ -66,13 +66,13 @@ def doctor(
         raise P3OError(f"faults in: {', '.join(faults)}")
 
 
-def _examine(name: str, check: Callable[[], str]) -> Finding:
+def _examine(name: str, check: Callable[[], str]) -> Diagnosis:
     try:
-        return Finding(name, True, check())
+        return Diagnosis(name, True, check())
     except P3OError as fault:
-        return Finding(name, False, str(fault))
+        return Diagnosis(name, False, str(fault))
     except Exception as error:
-        return Finding(name, False, f"{error!r}; fix any fault above, or reinstall p3o-teleop")
+        return Diagnosis(name, False, f"{error!r}; fix any fault above, or reinstall p3o-teleop")
 
 
 def _version(package: str) -> str:

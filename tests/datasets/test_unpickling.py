@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as st_numpy
 
 from p3o_datasets.formats.converting import Options
 from p3o_datasets.formats.importing import import_episodes
+from p3o_datasets.formats.readers.unpickling import FileArray, read_pickle
 from p3o_datasets.formats.table import NotEpisodesError
-from p3o_datasets.formats.unpickling import FileArray, read_pickle
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.variants import load_variant
 

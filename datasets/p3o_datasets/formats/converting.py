@@ -11,9 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from p3o_datasets.formats import folders, splitting
+from p3o_datasets.formats import splitting
 from p3o_datasets.formats.actions import VALUE_LIMIT, read_actions
 from p3o_datasets.formats.description import STORE_ARRAYS, Description, digest_of, read_description
+from p3o_datasets.formats.readers.folders import read_array_file
 from p3o_datasets.formats.table import (
     ActionMap,
     Note,
@@ -94,9 +95,7 @@ class _Chunks:
 
 def _read_frame(table: Table, row: Any, index: int) -> tuple[Pixels, str]:
     name = str(row) if isinstance(row, Path) else f"{table.name}: step {index}"
-    image = (
-        folders.read_array_file(row) if isinstance(row, Path) else to_array(row, f"{name}: pixels")
-    )
+    image = read_array_file(row) if isinstance(row, Path) else to_array(row, f"{name}: pixels")
     try:
         # A vector environment with one car adds an axis of length 1.
         return convert_frame(image[0] if image.ndim == 4 and len(image) == 1 else image)

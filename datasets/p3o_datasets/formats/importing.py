@@ -9,12 +9,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from p3o_datasets.formats.converting import Converter, Options
-from p3o_datasets.formats.search import Source, find_sources, reading
-from p3o_datasets.formats.table import (
-    ROW_LIMIT,
-    NotEpisodesError,
-    shape_of,
-)
+from p3o_datasets.formats.readers.search import Source, find_sources, reading
+from p3o_datasets.formats.table import ROW_LIMIT, NotEpisodesError, shape_of
 from p3o_datasets.store.episode import Episode
 from p3o_datasets.store.labels import merge_labels, with_history
 from p3o_datasets.store.store import Store, create_store, open_store, require_room_for_store
@@ -128,10 +124,8 @@ def _compare(episode: Episode, store: Store | None, options: Options, report: Im
     old = episode
     if store is not None and store.has(episode.id) and episode.id not in store.damaged:
         old = store[episode.id]
-    renamed = options.driver not in (None, old.driver) or options.name not in (
-        None,
-        old.driver_name,
-    )
+    renamed = options.driver not in (None, old.driver)
+    renamed |= options.name not in (None, old.driver_name)
     if old is episode:
         report.added.append(episode.id)
         return renamed

@@ -32,7 +32,7 @@ _GENERIC_NAMES = "laps", "store", DATA_HOME.name
 """These names say nothing about who handed a folder in, so its parent's name is used."""
 
 
-class Failure(Struct, frozen=True):
+class MergeFailure(Struct, frozen=True):
     source: str
     cause: str
 
@@ -49,7 +49,7 @@ class MergeReport(Struct):
     """The disagreements between copies of an episode's labels, by id."""
     shared: dict[str, list[str]] = {}
     """The names of the hand-ins, for each episode that came from more than one."""
-    failed: list[Failure] = []
+    failed: list[MergeFailure] = []
     notes: list[str] = []
 
 
@@ -229,7 +229,9 @@ class _Merger:
 
     def _fail(self, place: _Place, error: object) -> None:
         cause = str(error.strerror or error if isinstance(error, OSError) else error)
-        self.report.failed.append(Failure(str(place.shown), cause.removeprefix(f"{place.path}: ")))
+        self.report.failed.append(
+            MergeFailure(str(place.shown), cause.removeprefix(f"{place.path}: "))
+        )
 
 
 def _unpack(path: Path, out: Path) -> list[str]:

@@ -59,13 +59,14 @@ def _idle_start(episode: Episode) -> list[Span]:
 
 def off_road(poses: NDArray[np.float32], seed: int) -> tuple[Mask, NDArray[np.float64]]:
     """Return whether the car is off the road at each pose, and its distance from the middle."""
-    from p3o_teleop.sim.track import HALF_WIDTH, make_track
+    from p3o_teleop.envs.laps import OFF_ROAD_DISTANCE
+    from p3o_teleop.sim.track import make_track
 
     centres = make_track(seed).centres @ np.array([1, 1j])
     places = poses[:, 0] + 1j * poses[:, 1]
     blocks = np.array_split(places, len(places) // 1000 + 1)
     distances = np.concatenate([abs(block[:, None] - centres).min(1) for block in blocks])
-    return distances > HALF_WIDTH + 1, distances
+    return distances > OFF_ROAD_DISTANCE, distances
 
 
 def _from_poses(episode: Episode, poses: NDArray[np.float32], seed: int) -> dict[str, list[Span]]:

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from p3o_datasets.formats.readers.unpickling import array_in_file, read_pickle
 from p3o_datasets.formats.table import NotEpisodesError, standard_name
-from p3o_datasets.formats.unpickling import array_in_file, read_pickle
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.utils.console import progress_bar
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from p3o_datasets.formats.arrays import read_plain
+from p3o_datasets.formats.readers.arrays import read_plain
 from p3o_datasets.formats.table import (
     CONTROLS,
     Note,

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from p3o_datasets.formats import arrays, diffusion_policy, folders, minari
+from p3o_datasets.formats import diffusion_policy, minari
+from p3o_datasets.formats.readers import arrays, folders
 from p3o_datasets.formats.table import (
     Note,
     NotEpisodesError,
