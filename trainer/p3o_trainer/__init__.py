@@ -7,11 +7,13 @@ if TYPE_CHECKING:
     from p3o_trainer.api import pretrain, transfer
     from p3o_trainer.evaluation.policy import load_policy
     from p3o_trainer.evaluation.scoring import evaluate
+    from p3o_trainer.policy_files.onnx import export
 
-__all__ = ["evaluate", "load_policy", "pretrain", "transfer"]
+__all__ = ["evaluate", "export", "load_policy", "pretrain", "transfer"]
 
 _MODULES = {
     "evaluate": "evaluation.scoring",
+    "export": "policy_files.onnx",
     "load_policy": "evaluation.policy",
     "pretrain": "api",
     "transfer": "api",

@@ -36,7 +36,9 @@ class RunConfig(Struct, frozen=True, forbid_unknown_fields=True):
     method: str = DEFAULT_METHOD
     """A built-in method's name, or FILE.py:NAME."""
     source_code: str | None = None
-    """FILE.py:NAME, if the source was trained elsewhere."""
+    """FILE.py:NAME, if the source is a user's `ForeignPolicy`."""
+    foreign: bool = False
+    """Whether the source was trained elsewhere. Runs of format 1 have only `source_code`."""
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     seconds: Annotated[float, Meta(gt=0)] | None = None
     """Stop within this time."""

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.protocol.messages import DEFAULT_METHOD, require_method
+from p3o_teleop.protocol.sources import require_foreign_method
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_trainer.algos.align import Align
 from p3o_trainer.algos.bc import BC
@@ -118,31 +119,28 @@ METHODS = {
     ),
 }
 
-_FOR_FOREIGN_SOURCE = Method(
-    agent=ForeignAgent,
-    stages=(
-        *_STEP_1,
-        replace(
-            _PPO,
-            name="step 2",
-            trains="prompt",
-            rate=1e-3,
-            num_envs=16,
-            minibatch_size=16,
-            epochs=1,
-            score_every=24,
-            patience=3,
-        ),
+_FOREIGN_PPO = replace(_PPO, num_envs=16, epochs=1, score_every=24, patience=3)
+_FOR_FOREIGN_SOURCE = {
+    DEFAULT_METHOD: Method(
+        agent=ForeignAgent,
+        stages=(*_STEP_1, replace(_FOREIGN_PPO, name="step 2", trains="prompt", minibatch_size=16)),
     ),
-)
+    "p3o-repaint-step1": Method(agent=ForeignAgent, stages=_STEP_1),
+    # It trains the whole agent: the source, and the critic beside it. No prompt is fitted.
+    "ppo-ft": Method(
+        agent=ForeignAgent,
+        stages=(replace(_PPO, trains="", rate=1e-4),),
+        needs_demonstrations=False,
+    ),
+    "zero-shot": Method(agent=ForeignAgent, stages=(), needs_demonstrations=False),
+}
 
 
 def method_of(config: RunConfig, *, on_gpu: bool = False) -> Method:
     """Return the configured method, with the settings applied."""
-    if config.source_code:
-        if config.method != DEFAULT_METHOD:
-            raise BadInputError(f"a source trained elsewhere takes only --method {DEFAULT_METHOD}")
-        method = _FOR_FOREIGN_SOURCE
+    if config.foreign or config.source_code:
+        require_foreign_method(config.method)
+        method = _FOR_FOREIGN_SOURCE[config.method]
     elif is_plugin(config.method):
         method = load_plugin(config.method, Method)
     else:

@@ -1,4 +1,4 @@
-"""The repaint prompt before a torch policy that was trained elsewhere."""
+"""The default method's prompts before a torch policy that was trained elsewhere."""
 
 from abc import ABC, abstractmethod
 
@@ -73,7 +73,13 @@ class ForeignAgent(Agent):
     def action_set(self) -> ActionSet:
         return self.foreign
 
-    def preprocess(self, frames: Pixels, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def is_prompted(self) -> bool:
+        return bool(self.road.fitted or self.prompt["repaint"].fitted)
+
+    def preprocess(
+        self, frames: Pixels | Tensor, actions: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
         images, state = super().preprocess(frames, actions, state)
         return self.road.forward(images, actions, state) if self.road.fitted else (images, state)
 

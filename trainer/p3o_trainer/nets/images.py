@@ -9,17 +9,25 @@ from p3o_teleop.utils.jit import kernel
 from p3o_trainer.config import PolicyConfig
 
 
-def to_images(frames: Pixels, config: PolicyConfig) -> Tensor:
-    """(N, 96, 96, 3) to uint8 (N, size, size, 3)."""
+def to_images(frames: Pixels | Tensor, config: PolicyConfig) -> Tensor:
+    """(N, 96, 96, 3) to uint8 (N, size, size, 3). An array is faster, but only a tensor exports."""
     size = config.size
     if size == SIZE:
-        images = frames.copy()
+        images = to_tensor(frames)
+    elif isinstance(frames, Tensor):
+        images = (frames.float().view(-1, size, 2, size, 2, 3).mean((2, 4)) + 0.5).byte()
     else:
-        images = np.empty((len(frames), size, size, 3), np.uint8)
-        _halve(np.require(frames, requirements=["C", "W"]).reshape(-1, 2, 3 * SIZE), images)
+        images = torch.empty(len(frames), size, size, 3, dtype=torch.uint8)
+        row_pairs = np.require(frames, requirements=["C", "W"]).reshape(-1, 2, 3 * SIZE)
+        _halve(row_pairs, images.numpy())
     if not config.sees_score:
         images[:, scene_rows(size) :, : int(size * SCORE_WIDTH)] = 0
-    return torch.from_numpy(images)
+    return images
+
+
+def to_tensor(frames: Pixels | Tensor) -> Tensor:
+    """Return a copy of the frames."""
+    return frames.clone() if isinstance(frames, Tensor) else torch.from_numpy(frames.copy())
 
 
 def stack_onto(earlier: Tensor | None, images: Tensor, first: Tensor, depth: int) -> Tensor:

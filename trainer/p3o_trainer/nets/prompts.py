@@ -9,7 +9,14 @@ from torch.nn.functional import linear, normalize
 from p3o_teleop.spec import Pixels
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, Percepts
-from p3o_trainer.nets.images import gauge_count, gauges_of, scene_rows, to_floats, to_levels
+from p3o_trainer.nets.images import (
+    gauge_count,
+    gauges_of,
+    scene_rows,
+    to_floats,
+    to_levels,
+    to_tensor,
+)
 from p3o_trainer.nets.policy import FEATURES, Encoder, convolve, initialise
 from p3o_trainer.nets.road import RoadPrompt
 
@@ -93,7 +100,8 @@ def _contrasts(colours: Tensor, rows: int) -> Tensor:
 
     This stays the same when the palette does not.
     """
-    offsets = colours - colours[:, ::7].median(1, keepdim=True).values
+    few = colours[:, ::7]  # Their median is taken with `topk`, since ONNX has no median.
+    offsets = colours - few.topk(few.shape[1] // 2 + 1, 1, sorted=False).values.amin(1, True)
     scene = torch.unflatten(offsets, 1, (rows, -1))
     size = scene.shape[2]
     ahead = scene[:, size // 2 : size * 2 // 3, size * 3 // 8 : size * 5 // 8].mean((1, 2))
@@ -132,11 +140,13 @@ class RepaintedAgent(Agent):
                 weight.zero_()[tuple(map(slice, theirs[name].shape))] = theirs[name]
         return agent
 
-    def preprocess(self, frames: Pixels, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def preprocess(
+        self, frames: Pixels | Tensor, actions: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """With the road prompt, an image has six channels: the painted ones, then the target's."""
         images, state = super().preprocess(frames, actions, state)
         if self.road.fitted:
-            painted, state = self.road(torch.tensor(frames, device=self.device), actions, state)
+            painted, state = self.road(to_tensor(frames).to(self.device), actions, state)
             images = torch.cat([painted, images], 3)
         return images, state
 

@@ -19,10 +19,11 @@ from p3o_trainer.algos.stage import Learner
 from p3o_trainer.config import RunConfig
 from p3o_trainer.methods import Method, describe_stages, method_of
 from p3o_trainer.nets.agent import Agent
+from p3o_trainer.nets.foreign import ForeignAgent
 from p3o_trainer.policy_files import (
     PolicyLike,
     Tensors,
-    decode_policy,
+    decode_source,
     encode_policy,
     pack,
     read_policy,
@@ -45,10 +46,9 @@ def create_run(
     origin = "the source" if isinstance(source, bytes) else str(source)
     if is_plugin(origin):
         config = replace(config, source_code=origin)
+    frozen = decode_source(data, origin, config.source_code)
+    config = replace(config, foreign=isinstance(frozen, ForeignAgent))
     method = method_of(config, on_gpu=choose_device(config.device).type != "cpu")
-    frozen = decode_policy(data, origin, config.source_code).agent
-    if frozen.kind != Agent.kind and not config.source_code:
-        raise BadInputError(f"{origin} has a prompt; a source comes from p3o pretrain")
     agent = untrained_agent(method, frozen, config.seed)
     record = RunRecord(
         variant=variant,

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from p3o_teleop.errors import BadInputError
+from p3o_teleop.protocol.sources import Checkpoint
 from p3o_teleop.utils.files import PathLike, user_path
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_teleop.variants import Variant, load_variant
@@ -21,7 +23,9 @@ from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.nets.foreign import ForeignAgent, ForeignPolicy
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
+from p3o_trainer.nets.sb3 import SB3Config, SB3Policy
 from p3o_trainer.nets.vae import ContentAgent
+from p3o_trainer.policy_files.sb3 import read_checkpoint
 from p3o_trainer.rounds import round_policy
 from p3o_trainer.runs import Run, require_format
 
@@ -47,12 +51,15 @@ def pack(tensors: Tensors, header: Struct) -> bytes:
 
 def unpack(data: bytes) -> tuple[Tensors, str]:
     """Return the tensors, and the header as JSON."""
-    tensors = safetensors.torch.load(data)
-    outline = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")], type=_Outline)
-    text = outline.metadata["p3o"]
+    tensors, text = safetensors.torch.load(data), _header_text(data)
     if msgspec.json.decode(text, type=_Checked).crc32 != _checksum(tensors):
         raise SafetensorError("its weights do not match their checksum")
     return tensors, text
+
+
+def _header_text(data: bytes) -> str:
+    outline = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")], type=_Outline)
+    return outline.metadata["p3o"]
 
 
 def _checksum(tensors: Tensors) -> int:
@@ -62,13 +69,13 @@ def _checksum(tensors: Tensors) -> int:
 
 POLICY_FORMAT = 2
 POLICY_BYTES_LIMIT = 256 * 2**20
-SHIPPED_SOURCE = Path(__file__).with_name("source.safetensors")
+SHIPPED_SOURCE = Path(__file__).parents[1] / "source.safetensors"
 AGENTS = {
     agent.kind: agent for agent in (Agent, CloneAgent, PromptedAgent, RepaintedAgent, ContentAgent)
 }
 
 PolicyLike = PathLike
-"""A run's folder, a policy file, or "source". RUN@N is the policy of a run's round N."""
+"""A run's folder, a policy file, a Stable-Baselines3 zip, or "source". RUN@N is a run's round N."""
 
 
 class Header(Struct, frozen=True, kw_only=True):
@@ -79,6 +86,8 @@ class Header(Struct, frozen=True, kw_only=True):
     """The variant that it was trained to drive in."""
     score: float | None = None
     """The mean score on the selection tracks."""
+    sb3: SB3Config | None = None
+    """The network of a source that came from a Stable-Baselines3 checkpoint."""
 
 
 class Saved(NamedTuple):
@@ -93,8 +102,22 @@ def kind_of(agent_class: type[Agent]) -> str:
 
 
 def encode_policy(agent: Agent, variant: Variant, score: float | None = None) -> bytes:
-    header = Header(kind=kind_of(type(agent)), config=agent.config, variant=variant, score=score)
-    return pack(agent.state_dict(), header)
+    return pack(agent.state_dict(), _header_of(agent, variant, score))
+
+
+def _header_of(agent: Agent, variant: Variant, score: float | None = None) -> Header:
+    # A user's subclass has code of its own, which the file cannot stand in for.
+    sb3 = agent.action_set.config if type(agent.action_set) is SB3Policy else None
+    kind = kind_of(type(agent))
+    return Header(kind=kind, config=agent.config, variant=variant, score=score, sb3=sb3)
+
+
+def needs_code(data: bytes) -> bool:
+    """Return whether a policy file can be decoded only with the FILE.py:NAME of its source."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError):  # Decoding gives the cause.
+        header = msgspec.json.decode(_header_text(data), type=Header)
+        return header.kind == ForeignAgent.kind and header.sb3 is None
+    return False
 
 
 def decode_policy(
@@ -118,6 +141,14 @@ def decode_policy(
     return Saved(agent.requires_grad_(False), header)
 
 
+def decode_source(data: bytes, origin: object, code: str | None) -> Agent:
+    """Rebuild a policy that is to be a run's source, and so must have no prompt."""
+    agent = decode_policy(data, origin, code).agent
+    if agent.is_prompted if isinstance(agent, ForeignAgent) else agent.kind != Agent.kind:
+        raise BadInputError(f"{origin} has a prompt; give the source that it was trained from")
+    return agent
+
+
 def _build(
     header: Header, origin: object, source: str | None, agent_class: type[Agent] | None
 ) -> Agent:
@@ -129,6 +160,12 @@ def _build(
             f"{origin} holds an agent of the kind {header.kind}, but --method gives a "
             f"{agent_class.__name__}; name the method that trained it"
         )
+    if header.kind == ForeignAgent.kind and header.sb3:
+        if source is not None and not _is_checkpoint_of(header.sb3, source):
+            raise BadInputError(
+                f"{origin} holds its own source, which is not {source}; leave out --source"
+            )
+        return ForeignAgent(SB3Policy(header.sb3))
     if header.kind == ForeignAgent.kind:
         if source is None or not is_plugin(source):
             raise BadInputError(
@@ -149,17 +186,31 @@ def _build(
     return (agent_class or AGENTS[header.kind])(header.config)
 
 
+def _is_checkpoint_of(config: SB3Config, source: str) -> bool:
+    given = Checkpoint.parse(source)
+    return (
+        given is not None
+        and given.sha256() == config.sha256
+        and given.skip in (None, config.skip)
+        and given.grey in (None, config.grey)
+    )
+
+
 def wrap_foreign(foreign: ForeignPolicy) -> Saved:
     """Make an agent that drives as the policy does, since its prompt is not yet fitted."""
     agent, variant = ForeignAgent(foreign), load_variant(foreign.variant)
-    return Saved(agent, Header(kind=agent.kind, config=agent.config, variant=variant))
+    # Without random weights, the same source always gives the same file and the same hash.
+    for weight in (*agent.prompt.parameters(), *agent.road.parameters()):
+        weight.detach().zero_()
+    return Saved(agent, _header_of(agent, variant))
 
 
 def read_policy(policy: PolicyLike) -> bytes:
     """Return the bytes of a policy file. FILE.py:NAME must give a `ForeignPolicy`."""
-    if is_plugin(policy):
-        foreign = load_plugin(str(policy), ForeignPolicy)  # type: ignore[type-abstract]
-        agent, header = wrap_foreign(foreign)
+    if (checkpoint := Checkpoint.parse(policy)) or is_plugin(policy):
+        agent, header = wrap_foreign(
+            read_checkpoint(checkpoint) if checkpoint else load_plugin(str(policy), ForeignPolicy)  # type: ignore[type-abstract]
+        )
         return encode_policy(agent, header.variant)
     path = SHIPPED_SOURCE if policy == "source" else user_path(policy)
     if path.is_dir():
