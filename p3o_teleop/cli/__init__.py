@@ -19,6 +19,7 @@ COMMANDS = {
     "pretrain": ("p3o_trainer.cli:pretrain", "train a source policy with PPO"),
     "transfer": ("p3o_trainer.cli:transfer", "train on a store, with no window or socket"),
     "eval": ("p3o_trainer.cli:evaluate", "score a policy on unseen tracks"),
+    "export": ("p3o_trainer.cli:export", "write a policy as one ONNX file"),
     "restore": ("p3o_trainer.cli:restore", "go back to the policy of a run's earlier round"),
     "leaderboard": ("p3o_trainer.leaderboard:leaderboard", "clone each driver and rank them"),
     "variants": ("p3o_teleop.cli.variants:variants", "list the variants, or check one and draw it"),

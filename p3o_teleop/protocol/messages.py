@@ -125,6 +125,9 @@ class Plan(Message, frozen=True):
     frames: Annotated[int, Meta(gt=0, le=10**15)] | None = None
     only: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()
     offline: bool = False
+    source: Name = ""
+    """From a window, the name of the source that it expects, if any. A trainer only compares it
+    with its own. In a job, the digest of the source, which is empty for the shipped one."""
 
 
 class State(StrEnum):

@@ -37,7 +37,11 @@ def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
 
 
 def watch(
-    target: str | None = None, /, against: Path | None = None, variant: str | None = None
+    target: str | None = None,
+    /,
+    against: Path | None = None,
+    variant: str | None = None,
+    source: str | None = None,
 ) -> None:
     """Watch the agent drive beside its learning curve.
 
@@ -46,11 +50,12 @@ def watch(
             trainer, or else the newest run.
         variant: FILE.py:NAME, if the run is in an environment of your own.
         against: The folder of another run, which the agent races on the same tracks.
+        source: The FILE.py:NAME that the run was given, if its source is a ForeignPolicy.
     """
     from p3o_recorder.launch import run_watch
 
     with StopSignal() as stop:
-        run_watch(target, against, variant, stop)
+        run_watch(target, against, variant, source, stop)
 
 
 def demo(
@@ -82,6 +87,7 @@ def replay(
     episode: str | None = None,
     variant: str | None = None,
     run: str | None = None,
+    source: str | None = None,
 ) -> None:
     """Play, label and trim recorded episodes. F1 in the window lists the keys.
 
@@ -90,8 +96,9 @@ def replay(
         episode: The id, or its start, of the episode to open. Default: the newest.
         variant: Redraw the episodes in this variant or FILE.py:NAME, if their tracks are known.
         run: Draw the actions of this run's agent over the driver's. C does so for the newest run.
+        source: The FILE.py:NAME that --run was given, if its source is a ForeignPolicy.
     """
     from p3o_recorder.launch import run_replay
 
     with StopSignal() as stop:
-        run_replay(store, episode, variant, run, stop)
+        run_replay(store, episode, variant, run, source, stop)

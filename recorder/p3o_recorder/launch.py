@@ -41,7 +41,13 @@ def run_drive(
         link = None
         if options.trainer != "none":
             link = resources.enter_context(
-                open_link(options.trainer, options.workspace, options.device, options.variant)
+                open_link(
+                    options.trainer,
+                    options.workspace,
+                    options.device,
+                    options.variant,
+                    options.source,
+                )
             )
         if window is None:
             recorder = resources.enter_context(
@@ -82,14 +88,18 @@ def _report(recorder: Recorder, pacer: Pacer) -> DriveReport:
 
 
 def run_watch(
-    target: str | None, against: Path | None, variant: str | None, stop: StopSignal
+    target: str | None,
+    against: Path | None,
+    variant: str | None,
+    source: str | None,
+    stop: StopSignal,
 ) -> None:
     given = [load_target(variant)] if variant else []
     if given and not given[0].variant.environment:
         raise BadInputError("a run is watched in its own variant; --variant is for a FILE.py:NAME")
     fix = "use a desktop, or score the run with `p3o eval`"
     with ExitStack() as resources:
-        link = resources.enter_context(open_watch(target, against))
+        link = resources.enter_context(open_watch(target, against, source))
         with Window("p3o watch", fix) as window:
             app = Application(window, stop, resources, DriveOptions())
             app.targets += given
@@ -100,14 +110,21 @@ def run_watch(
 
 
 def run_replay(
-    path: Path, episode: str | None, variant: str | None, run: str | None, stop: StopSignal
+    path: Path,
+    episode: str | None,
+    variant: str | None,
+    run: str | None,
+    source: str | None,
+    stop: StopSignal,
 ) -> None:
+    if source and not run:
+        raise BadInputError("--source has no effect without --run; drop --source")
     store, redraw_in = open_store(path), load_target(variant) if variant else None
     require_episodes(store)
     first = find_episode(store, episode) if episode else None
     fix = f"`p3o data` lists, labels and exports {path} without one"
     with ExitStack() as resources:
-        link = resources.enter_context(open_watch(run)) if run else None
+        link = resources.enter_context(open_watch(run, source=source)) if run else None
         window = resources.enter_context(Window("p3o replay", fix))
         app = Application(window, stop, resources, DriveOptions(store=path), store=store)
         screen = app.open("Replay")

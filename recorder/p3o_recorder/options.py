@@ -11,6 +11,7 @@ from p3o_datasets.store.schema import NAME_LIMIT
 from p3o_recorder.methods import method_info
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.messages import Device, require_method
+from p3o_teleop.protocol.sources import is_foreign, require_foreign_method
 from p3o_teleop.spec import DRIVING_SEEDS
 from p3o_teleop.utils.files import DATA_HOME
 
@@ -48,6 +49,9 @@ class DriveOptions(Struct, frozen=True):
     """The first track, random by default. A seed below 1,000,000 is added to 1,000,000."""
     method: str | None = None
     """How to train: p3o-repaint (the default), p3o, bc, ..."""
+    source: str | None = None
+    """The policy to start from: a run of p3o pretrain, a Stable-Baselines3 zip, or FILE.py:NAME.
+    Default: the shipped one, or that with which `p3o serve` was started."""
     seconds: float | None = None
     """Train for this long. With --laps or --headless, wait for that before stopping."""
     offline: bool = False
@@ -88,12 +92,15 @@ class DriveOptions(Struct, frozen=True):
                 )
         if self.method is not None:
             require_method(self.method)
+            if self.source and is_foreign(self.source):
+                require_foreign_method(self.method)
         if self.headless and self.driver == "human":
             raise BadInputError("a person needs a window; drop --headless or add --driver scripted")
         self._refuse_unused(
             self.trainer == "none",
             "a trainer",
             "method",
+            "source",
             "seconds",
             "offline",
             "only",

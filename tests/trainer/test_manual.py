@@ -84,7 +84,7 @@ def test_a_stable_baselines_policy_is_prompted_and_stays_frozen(store, monkeypat
     assert all(ours[name].equal(weight) for name, weight in theirs.items())
     with pytest.raises(BadInputError, match="--source"):
         load_policy(run.path)
-    with pytest.raises(BadInputError, match="cannot be watched"):
+    with pytest.raises(BadInputError, match="give that option again"):
         RunViewer(run.path)
 
 

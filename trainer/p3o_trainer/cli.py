@@ -1,4 +1,4 @@
-"""`p3o pretrain`, `p3o transfer`, `p3o eval` and `p3o restore`."""
+"""`p3o pretrain`, `p3o transfer`, `p3o eval`, `p3o export` and `p3o restore`."""
 
 import shlex
 import sys
@@ -102,7 +102,8 @@ def transfer(
         store: The store that holds the demonstrations.
         out: A new folder for the run.
         method: p3o-repaint, p3o, bc, ppo-ft, lusr, wappo, ..., or FILE.py:NAME.
-        source: A run of p3o pretrain, or FILE.py:NAME.
+        source: A run of p3o pretrain, a Stable-Baselines3 zip, or FILE.py:NAME. Options follow a
+            zip, as in model.zip:skip=2,variant=env1.
         variant: The name or TOML file of the variant to learn, if the store has several. For your
             own environment, its FILE.py:NAME, which only --offline can do without.
         only: Learn only from frames with these tags or drivers' names.
@@ -153,14 +154,14 @@ def evaluate(
     """Score a policy over standard 1,000-frame episodes, or compare several on the same tracks.
 
     Args:
-        policies: A run, RUN@N for its round N, a policy file, "source", or FILE.py:NAME where
-            NAME() returns a policy.
+        policies: A run, RUN@N for its round N, a policy file, "source", a Stable-Baselines3 zip,
+            or FILE.py:NAME where NAME() returns a policy.
         variant: A built-in name, a TOML file or FILE.py:NAME. By default, the one that the first
             policy learned.
         tracks: The number of tracks, with one episode on each.
         first_seed: The first track's seed. Only 0 to 999 are test tracks.
         engine: Gymnasium's Box2D, or the fast simulator.
-        source: The FILE.py:NAME that the run was given, if its source was trained elsewhere.
+        source: The FILE.py:NAME that the run was given, if its source is a ForeignPolicy.
         method: The FILE.py:NAME that the run was given, if that method has its own Agent class.
         json: Write the result as JSON.
     """
@@ -191,6 +192,36 @@ def evaluate(
     console.report(scores, line, json=json)
 
 
+def export(
+    policy: str,
+    /,
+    *,
+    out: Path,
+    source: str | None = None,
+    method: str | None = None,
+    json: bool = False,
+) -> None:
+    """Write a policy as one ONNX graph, with its preprocessing and action repeat inside.
+
+    Its inputs are `frame` and `state`, and its outputs are `action` and `next_state`.
+
+    Args:
+        policy: A run, RUN@N for its round N, a policy file, "source" or a Stable-Baselines3 zip.
+        out: A new file, such as policy.onnx.
+        source: The FILE.py:NAME that the run was given, if its source is a ForeignPolicy.
+        method: The FILE.py:NAME that the run was given, if that method has its own Agent class.
+        json: Write the result as JSON.
+    """
+    from p3o_trainer.policy_files import onnx
+
+    with redirect_stdout(sys.stderr):
+        size = onnx.export(policy, out, source=source, method=method)
+    line = (
+        f"Wrote {out}. Run it on every frame, and start each episode with {size:,} zeros as state."
+    )
+    console.report({"file": out, "state_size": size}, line, json=json)
+
+
 def restore(
     run: Path,
     number: Annotated[int, tyro.conf.arg(metavar="ROUND")],
@@ -204,7 +235,7 @@ def restore(
     Args:
         run: The run's folder.
         number: The round, as `p3o report RUN` numbers it.
-        source: The FILE.py:NAME that the run was given, if its source was trained elsewhere.
+        source: The FILE.py:NAME that the run was given, if its source is a ForeignPolicy.
         method: The FILE.py:NAME that the run was given, if its method is your own.
     """
     from p3o_trainer.runner.runner import Runner

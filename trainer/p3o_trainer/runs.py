@@ -152,9 +152,12 @@ class Run:
         if is_plugin(config.method):
             config = replace(config, method=self._confirmed("--method", config.method, method))
         if config.source_code is not None:
-            code = self._confirmed("--source", config.source_code, source)
-            config = replace(config, source_code=code)
+            config = replace(config, source_code=self.confirm_source(source))
         return config
+
+    def confirm_source(self, source: str | None) -> str:
+        """Return the caller's FILE.py:NAME, if it names the source that the run recorded."""
+        return self._confirmed("--source", str(self.config.source_code), source)
 
     def _confirmed(self, option: str, recorded: str, given: str | None) -> str:
         # The file's folder may have moved, perhaps to another operating system.

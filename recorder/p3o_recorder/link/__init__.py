@@ -16,35 +16,40 @@ __all__ = ["InferenceClient", "Link", "LocalPreviews", "open_link", "open_watch"
 
 
 def open_link(
-    trainer: str, workspace: Path = DATA_HOME, device: Device = "auto", variant: str | None = None
+    trainer: str,
+    workspace: Path = DATA_HOME,
+    device: Device = "auto",
+    variant: str | None = None,
+    source: str | None = None,
 ) -> Link:
     """Start an "embedded" trainer that keeps its runs in `workspace`, or connect to HOST:PORT.
 
-    If the user typed FILE.py:NAME as the `variant`, an embedded trainer may run it.
+    If the user typed FILE.py:NAME as the `variant`, an embedded trainer may run it. It starts
+    from `source`, whereas another trainer must have been started with the same one.
     """
     if trainer == "embedded":
         environment = [f"--variant={variant}"] * is_plugin(variant)
-        return _embed(f"--workspace={workspace}", f"--device={device}", *environment)
+        return _embed(f"--workspace={workspace}", f"--device={device}", *environment, source=source)
     if device != "auto":
         raise BadInputError(
             "--device applies to the embedded trainer only; pass it to `p3o serve` instead"
         )
     fix = "give embedded, none or an address, HOST:PORT"
-    return _connect(_address(trainer, f"{trainer!r} is not a trainer; {fix}"))
+    return _connect(_address(trainer, f"{trainer!r} is not a trainer; {fix}"), source)
 
 
-def open_watch(target: str | None, against: Path | None = None) -> Link:
+def open_watch(target: str | None, against: Path | None = None, source: str | None = None) -> Link:
     """Follow a run's folder or a trainer. By default: this user's trainer, or the newest run."""
     if target is None:
         address = None if against else running_trainer()
-        return _connect(address) if address else _show(_newest_run(), against)
+        return _connect(address, source) if address else _show(_newest_run(), against, source)
     path = user_path(target)
     if path.exists():
-        return _show(path, against)
+        return _show(path, against, source)
     if against:
         raise BadInputError(f"{target}: no such run; --against races the folders of two runs")
     fix = "give a run's folder, or a trainer's HOST:PORT"
-    return _connect(_address(target, f"{target}: no such run; {fix}"))
+    return _connect(_address(target, f"{target}: no such run; {fix}"), source)
 
 
 def _address(text: str, otherwise: str) -> Address:
@@ -66,20 +71,23 @@ def _newest_run() -> Path:
     return max(markers, key=lambda marker: marker.parent.stat().st_mtime).parent
 
 
-def _show(run: Path, against: Path | None) -> Link:
+def _show(run: Path, against: Path | None, source: str | None) -> Link:
     for path in filter(None, (run, against)):
         if not (path / RUN_RECORD).is_file():
             raise BadInputError(
                 f"{path} is not a run; give a folder made by `p3o transfer` or a trainer"
             )
-    return _embed(f"--show={run}", *[f"--against={against}"] * bool(against))
+    return _embed(f"--show={run}", *[f"--against={against}"] * bool(against), source=source)
 
 
-def _embed(*options: str) -> Link:
+def _embed(*options: str, source: str | None) -> Link:
     keys = own_keys()
-    return Link(Embedded(*options), keys, None)
+    trainer = Embedded(*options, *[f"--source={source}"] * bool(source))
+    if source:  # Nobody should drive a lap, only to learn that the file cannot be used.
+        trainer.require_start()
+    return Link(trainer, keys, None, source)
 
 
-def _connect(address: Address) -> Link:
+def _connect(address: Address, source: str | None) -> Link:
     invitation = Invitation.from_environment()
-    return Link(Standalone(address), own_keys(), invitation)
+    return Link(Standalone(address), own_keys(), invitation, source)

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from p3o_teleop.errors import P3OError
+from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.address import LOOPBACK, Address
 from p3o_teleop.protocol.auth import KeyPair, trainer_key
@@ -229,6 +229,14 @@ class Embedded:
             case Ended() as ended:
                 raise TrainerFailedError(f"the trainer {ended}; resume starts it again")
         raise StartingError("launching the trainer")
+
+    def require_start(self) -> None:
+        """Wait until the trainer has checked its options, and raise if it refused them."""
+        while self._heard is None:
+            time.sleep(0.02)
+        if isinstance(self._heard, Failure):
+            self.close()
+            raise BadInputError(self._heard.reason)
 
     def revive(self) -> None:
         if isinstance(self._heard, Failure | Ended):

@@ -26,6 +26,7 @@ from p3o_teleop.protocol.messages import (
     State,
     Status,
 )
+from p3o_teleop.protocol.sources import source_name
 from p3o_teleop.spec import Actions, Pixels
 from p3o_teleop.utils import console
 from p3o_teleop.utils.processes import Child, Ended
@@ -37,8 +38,16 @@ _ABSENT = (State.GONE, State.REFUSED)
 class Link:
     """Two background threads do all the waiting, so a window can call this on every frame."""
 
-    def __init__(self, trainer: Trainer, keys: KeyPair, invitation: Invitation | None) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        keys: KeyPair,
+        invitation: Invitation | None,
+        source: str | None = None,
+    ) -> None:
         self._trainer, self._keys = trainer, keys
+        self.source = source or ""
+        """What the user gave as --source. It is the only code that the inference worker runs."""
         self._sender: Sender | None = None
         self._senders: list[Sender] = []
         self.closed = threading.Event()
@@ -49,7 +58,8 @@ class Link:
         """From now on, keep the trainer supplied with this store's episodes in this variant."""
         if self._sender:
             self._sender.stop()
-        self._sender = Sender(self._trainer, self._keys, store, variant, plan or Plan())
+        plan = replace(plan or Plan(), source=source_name(self.source))
+        self._sender = Sender(self._trainer, self._keys, store, variant, plan)
         self._senders.append(self._sender)
         self._sender.start()
 
@@ -204,7 +214,9 @@ class InferenceClient:
         self._first = True
         self._applied: list[Actions] = []
         self._child = Child(
-            ["p3o_trainer.service.inference"], Action | Loaded | Failure, self._on_message
+            ["p3o_trainer.service.inference", link.source],
+            Action | Loaded | Failure,
+            self._on_message,
         )
         link.feed_weights(self._child.send)
 

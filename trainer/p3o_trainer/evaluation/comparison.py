@@ -12,8 +12,10 @@ from msgspec.structs import asdict
 from p3o_datasets.commands.inspection import report_rows
 from p3o_teleop.protocol.messages import Round
 from p3o_teleop.utils.console import count
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_trainer.evaluation.scoring import Evaluation, evaluate, target_of
 from p3o_trainer.evaluation.statistics import Scores, summarise
+from p3o_trainer.policy_files import needs_code, read_policy
 from p3o_trainer.rounds import read_rounds, round_policy
 from p3o_trainer.runs import Run
 
@@ -24,11 +26,17 @@ def compare_policies(
     """Print each policy's score, and its difference from the first one's, track by track."""
     with redirect_stdout(sys.stderr):
         # Every policy is loaded first, so that a wrong name is refused at once.
-        code = options["source"], options["method"]
-        target = target_of(policies[0], variant, *code)
+        source, method = options.pop("source"), options["method"]
+        coded = (
+            [each for each in policies if not is_plugin(each) and needs_code(read_policy(each))]
+            if is_plugin(source)
+            else []
+        )
+        sources = {each: source if each in (coded or policies) else None for each in policies}
+        target = target_of(policies[0], variant, sources[policies[0]], method)
         for policy in policies[1:]:
-            target_of(policy, target, *code)
-        results = [evaluate(each, target, **options) for each in policies]
+            target_of(policy, target, sources[policy], method)
+        results = [evaluate(each, target, source=sources[each], **options) for each in policies]
     documents = []
     rows: list[dict[str, str | None]] = []
     for policy, result in zip(policies, results, strict=True):

@@ -21,7 +21,8 @@ from p3o_trainer.config import RunConfig
 from p3o_trainer.experiments.results import Cell
 from p3o_trainer.experiments.tasks import Lap, PortableTarget, code_digest
 from p3o_trainer.methods import Method, method_of
-from p3o_trainer.policy_files import decode_policy, read_policy
+from p3o_trainer.nets.foreign import ForeignAgent
+from p3o_trainer.policy_files import decode_source, read_policy
 from p3o_trainer.runner.budget import Budget
 
 CELL_LIMIT = 100_000
@@ -67,6 +68,13 @@ def _combinations(fields: dict[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(fields, row, strict=True)) for row in rows]
 
 
+class _Source(NamedTuple):
+    data: bytes
+    digest: str
+    foreign: bool
+    code: PluginCode | None
+
+
 class PlannedCell(NamedTuple):
     cell: Cell
     key: str
@@ -76,6 +84,7 @@ class PlannedCell(NamedTuple):
     method: Method
     plugin: PluginCode | None
     source: bytes
+    source_code: PluginCode | None
     demonstrations: list[Lap | Episode]
 
 
@@ -89,21 +98,25 @@ class Planner:
 
     def plan(self, cell: Cell) -> PlannedCell:
         target, variant = self._target(cell.variant)
-        method, plugin = self._method(cell.method, tuple(cell.settings.items()), cell.offline)
+        source, settings = self._source(cell.source), tuple(cell.settings.items())
+        method, plugin = self._method(cell.method, settings, cell.offline, source.foreign)
         # The methods of a grid share its settings, and one that does not train has no use for them.
         config = cell.config if method.stages else replace(cell.config, settings={})
         Budget(config, method, repeat=1, external=bool(variant.environment)).require_room(0)
-        source, source_digest = self._source(cell.source)
         episodes = (
             self._demonstrations(cell, target, variant) if method.needs_demonstrations else []
         )
         stored = [(e.id, e.frames, e.labels) for e in episodes if isinstance(e, Episode)]
-        code = [each.digest for each in (plugin, target) if isinstance(each, PluginCode)]
-        inputs = [cell, variant, code, source_digest, stored, code_digest()]
+        code = [
+            each.digest for each in (plugin, target, source.code) if isinstance(each, PluginCode)
+        ]
+        inputs = [cell, variant, code, source.digest, stored, code_digest()]
         digest = hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()
         words = f"{Path(cell.method).name}_{variant.name}_{cell.seed}"
         key = f"{re.sub(r'[^A-Za-z0-9_-]', '-', words)[:80]}_{digest[:12]}"
-        return PlannedCell(cell, key, config, target, method, plugin, source, episodes)
+        return PlannedCell(
+            cell, key, config, target, method, plugin, source.data, source.code, episodes
+        )
 
     def _path(self, name: str) -> Path:
         return self._folder / user_path(name)
@@ -118,21 +131,23 @@ class Planner:
             return PluginCode.read(name), target.variant
 
     def _load_method(
-        self, name: str, settings: tuple[tuple[str, float], ...], offline: bool
+        self, name: str, settings: tuple[tuple[str, float], ...], offline: bool, foreign: bool
     ) -> tuple[Method, PluginCode | None]:
-        config = RunConfig(str(self._path(name)) if is_plugin(name) else name, offline=offline)
+        located = str(self._path(name)) if is_plugin(name) else name
+        config = RunConfig(located, foreign=foreign, offline=offline)
         with isolated_imports():
             method = method_of(config)
             if method.stages and settings:
                 method = method_of(replace(config, settings=dict(settings)))
             return method, PluginCode.read(config.method) if is_plugin(name) else None
 
-    def _read_source(self, name: str) -> tuple[bytes, str]:
-        if is_plugin(name):
-            raise BadInputError(f"{name}: an experiment's source is a run or a policy file")
-        data = read_policy(name if name == "source" else self._path(name))
-        decode_policy(data, name)
-        return data, hashlib.sha256(data).hexdigest()
+    def _read_source(self, name: str) -> _Source:
+        located = name if name == "source" else str(self._path(name))
+        with isolated_imports():
+            data, code = read_policy(located), located if is_plugin(name) else None
+            foreign = isinstance(decode_source(data, name, code), ForeignAgent)
+            plugin = PluginCode.read(code) if code else None
+        return _Source(data, hashlib.sha256(data).hexdigest(), foreign, plugin)
 
     def _demonstrations(
         self, cell: Cell, target: PortableTarget, variant: Variant

@@ -128,6 +128,7 @@ def _task(group: Group, laps: dict[Lap, Future[bytes]], keep_policy: bool) -> Ta
         targets=[each.target for each in group],
         tracks=first.cell.tracks,
         source=first.source,
+        source_code=first.source_code,
         episodes=[
             laps[each].result() if isinstance(each, Lap) else episode_to_bytes(each)
             for each in first.demonstrations

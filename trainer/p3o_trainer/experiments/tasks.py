@@ -34,7 +34,14 @@ _ONE_AT_A_TIME = threading.Lock()
 _CANNOT_CHANGE_RESULTS = {
     "p3o_teleop": ("cli/", "protocol/", "gif.py"),
     "p3o_datasets": ("commands/", "formats/"),
-    "p3o_trainer": ("bench/", "service/", "experiments/report.py", "experiments/tables.py"),
+    "p3o_trainer": (
+        "bench/",
+        "evaluation/video.py",
+        "policy_files/onnx.py",
+        "service/",
+        "experiments/report.py",
+        "experiments/tables.py",
+    ),
 }
 
 
@@ -70,6 +77,7 @@ class Task(Struct):
     targets: list[PortableTarget]
     tracks: int
     source: bytes
+    source_code: PluginCode | None
     episodes: list[bytes]
     corrections: int
     correcting: Correcting
@@ -110,6 +118,8 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
     started, config = time.perf_counter(), task.config
     if task.plugin:
         config = replace(config, method=task.plugin.install(folder / "code"))
+    if task.source_code:
+        config = replace(config, source_code=task.source_code.install(folder / "source"))
     targets = [_install(each, folder / f"target-{i}") for i, each in enumerate(task.targets)]
     runner = Runner.create(folder / "run", targets[0], config, task.source)
     episodes = list(map(episode_from_bytes, task.episodes))

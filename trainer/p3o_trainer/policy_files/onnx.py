@@ -14,6 +14,7 @@ from torch.distributions import Distribution
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import FRAME_SHAPE
 from p3o_teleop.utils.files import PathLike, atomic_output, user_path
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_trainer.evaluation.policy import load_policy
 from p3o_trainer.nets.agent import Agent, Observation
 from p3o_trainer.policy_files.native import PolicyLike
@@ -51,7 +52,9 @@ def export(
 ) -> int:
     """Write a policy as ONNX, as `p3o export` does, and return the length of its `state`."""
     if not find_spec("onnxscript"):
-        raise BadInputError("exporting needs the onnx extra; pip install onnxscript")
+        raise BadInputError("exporting needs ONNX Script; run `pip install onnxscript`")
+    if is_plugin(policy):
+        source = source or str(policy)
     with atomic_output(user_path(out)) as draft:
         module = _EveryFrame(load_policy(policy, source, method).agent).eval()
         _fix_flags(module)

@@ -17,7 +17,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from p3o_teleop.errors import BadInputError, printable
+from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.sources import Checkpoint
 from p3o_teleop.spec import DISCRETE_ACTIONS, HIGH, LOW
 from p3o_teleop.utils.console import say
@@ -70,7 +70,7 @@ def read_checkpoint(checkpoint: Checkpoint) -> SB3Policy:
         policy.load_state_dict(weights)
     except (_UnsupportedError, msgspec.ValidationError) as error:
         raise BadInputError(
-            f"{path} cannot be used as it is: {printable(str(error))[:200]}; "
+            f"{path} cannot be used as it is: {str(error)[:200]}; "
             "wrap it in a ForeignPolicy and give FILE.py:NAME"
         ) from None
     except (
@@ -78,7 +78,7 @@ def read_checkpoint(checkpoint: Checkpoint) -> SB3Policy:
         *(LookupError, ValueError, TypeError, AttributeError, OverflowError),
     ) as error:
         cause = "its weights are not plain tensors" if isinstance(error, pickle.PickleError) else ""
-        cause = cause or printable(" ".join(str(error).split()))[:120]
+        cause = cause or " ".join(str(error).split())[:120]
         raise BadInputError(
             f"{path} is damaged or not a Stable-Baselines3 checkpoint ({cause}); "
             "give the file that model.save() wrote"

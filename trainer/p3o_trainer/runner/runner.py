@@ -109,9 +109,13 @@ class Runner:
 
     @classmethod
     def resume(
-        cls, path: Path, device: Device | None = None, targets: Iterable[Target] = ()
+        cls,
+        path: Path,
+        device: Device | None = None,
+        targets: Iterable[Target] = (),
+        source: str | None = None,
     ) -> Self:
-        return cls(Run.open(path), device, targets=targets)
+        return cls(Run.open(path), device, source=source, targets=targets)
 
     @property
     def best_score(self) -> float | None:

@@ -32,6 +32,7 @@ def serve(
     show: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
     against: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None,
     variant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FILE.py:NAME ...")] = (),
+    source: Annotated[str | None, _default("the shipped policy")] = None,
     device: Annotated[Device | None, _default("auto")] = None,
     disk_limit: Annotated[float | None, _default(DISK_LIMIT_GB, "GB")] = None,
     embedded: bool = False,
@@ -44,6 +45,8 @@ def serve(
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
         against: With --show, another run that the agent can race.
         variant: Your own environments that the trainer may run. It trains offline for any other.
+        source: The policy that new runs start from: a run of p3o pretrain, a Stable-Baselines3
+            zip, or FILE.py:NAME. With --show, the FILE.py:NAME that the run was given.
         device: Where to train. "auto" chooses the fastest device that works.
         disk_limit: The disk space for each paired machine's episodes and runs.
         embedded: Used by `p3o drive`. Run at low priority on any local port, until stdin closes.
@@ -61,7 +64,7 @@ def serve(
         raise BadInputError("--disk-limit is a number of gigabytes above 0, such as 10")
     limit, environments = int(gigabytes * 1e9), _environments(variant)
     start = partial(
-        _serve, workspace or DATA_HOME, show, against, device or "auto", limit, environments
+        _serve, workspace or DATA_HOME, show, against, device or "auto", limit, environments, source
     )
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
@@ -93,6 +96,7 @@ def _serve(
     device: Device,
     disk_limit: int,
     environments: dict[Variant, str],
+    source: str | None,
     address: Address,
     parent: Parent | None,
     *,
@@ -103,11 +107,13 @@ def _serve(
     from p3o_trainer.service.display import Display
     from p3o_trainer.service.scheduler import RunViewer, Scheduler
     from p3o_trainer.service.server import CallQueue, Server
+    from p3o_trainer.service.source import ServedSource
 
     workspace = _require_folder(workspace.resolve())
     scheduler: Scheduler | RunViewer | None = (
-        RunViewer(show.resolve(), against and against.resolve()) if show else None
+        RunViewer(show.resolve(), against and against.resolve(), source) if show else None
     )
+    served = ServedSource.load(source, workspace) if source and not show else ServedSource()
     address = reserve(address)
     stop = parent.gone if parent else threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -118,7 +124,9 @@ def _serve(
         auth = stack.enter_context(closing(AuthSocket(address, display)))
         calls = CallQueue()
         if scheduler is None:
-            scheduler = Scheduler(workspace, device, disk_limit, display, calls.post, environments)
+            scheduler = Scheduler(
+                workspace, device, disk_limit, display, calls.post, environments, served
+            )
             stack.callback(scheduler.close)
             stack.enter_context(announced(auth.address))
             if parent is None:

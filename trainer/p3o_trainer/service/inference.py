@@ -1,5 +1,6 @@
 """The inference worker: it turns a window's frames into actions, so the window needs no torch."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,15 @@ from p3o_teleop.utils.processes import Parent
 
 if TYPE_CHECKING:
     from p3o_trainer.evaluation.policy import LoadedPolicy
+
+
+def load(policy: str | bytes, code: str) -> "LoadedPolicy":
+    """Load a policy file. The user's FILE.py:NAME, if any, runs only if the policy needs it."""
+    from p3o_trainer.evaluation.policy import load_policy
+    from p3o_trainer.policy_files import needs_code, read_policy
+
+    data = policy if isinstance(policy, bytes) else read_policy(policy)
+    return load_policy(data, code if code and needs_code(data) else None)
 
 
 def decision_of(policy: "LoadedPolicy") -> Decision:
@@ -46,8 +56,6 @@ class Inference:
 
 def main() -> None:
     parent = Parent(Weights | Frame)
-    from p3o_trainer.evaluation.policy import LoadedPolicy
-    from p3o_trainer.policy_files import decode_policy
     from p3o_trainer.threads import use_threads
 
     use_threads(1)
@@ -56,7 +64,7 @@ def main() -> None:
         for message in parent.receive(wait=True):
             if isinstance(message, Weights):
                 try:
-                    policy = LoadedPolicy(decode_policy(message.policy))
+                    policy = load(message.policy, sys.argv[1])
                     inference = inference or Inference(policy)
                     inference.newest = policy
                     parent.send(Loaded())

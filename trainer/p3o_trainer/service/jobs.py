@@ -108,8 +108,9 @@ class Job:
 
     @property
     def other_runs(self) -> list[Path]:
-        """The job's earlier runs, the latest first."""
-        return [self._workspace / RUNS / each.run for each in self.record.attempts[-2::-1]]
+        """The job's earlier runs from the same source, the latest first."""
+        earlier = (e for e in self.record.attempts[-2::-1] if e.plan.source == self.plan.source)
+        return [self._workspace / RUNS / each.run for each in earlier]
 
     @property
     def data_version(self) -> str:
@@ -166,7 +167,8 @@ class Job:
         """Switch to the latest run with this plan, or start one."""
         attempts = self.record.attempts
         if plan.method is None:
-            plan = replace(plan, method=self.plan.method if attempts else DEFAULT_METHOD)
+            methods = [each.plan.method for each in attempts if each.plan.source == plan.source]
+            plan = replace(plan, method=methods[-1] if methods else DEFAULT_METHOD)
         attempt = next((each for each in reversed(attempts) if each.plan == plan), None)
         if attempt is None:
             before_new_run()

@@ -1,6 +1,7 @@
 """The preview process: it drives a run's policy in real time for the watchers."""
 
 import random
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import p3o_trainer
 from p3o_datasets import DamagedError, Episode, open_store
 from p3o_teleop.envs.target import load_target, play
 from p3o_teleop.errors import P3OError
@@ -16,7 +16,7 @@ from p3o_teleop.protocol.messages import Decision, Failure, Preview, PreviewRequ
 from p3o_teleop.spec import FPS, TRAINING_SEEDS, Pose
 from p3o_teleop.utils.processes import Parent
 from p3o_trainer.runs import Run
-from p3o_trainer.service.inference import decision_of
+from p3o_trainer.service.inference import decision_of, load
 from p3o_trainer.service.jobs import file_version
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ class PreviewRollout:
     Every other track is that of the latest episode, and a new episode's track starts at once.
     """
 
-    def __init__(self, run: str) -> None:
-        self.run, files = run, Run.open(Path(run))
+    def __init__(self, run: str, code: str) -> None:
+        self.run, self._code, files = run, code, Run.open(Path(run))
         target = load_target(files.variant)
         self._agent_env, self._rival_env = target.make_env("fast"), target.make_env("fast")
-        self._agent = p3o_trainer.load_policy(files.source)
+        self._agent = load(str(files.source), code)
         self._rival: LoadedPolicy | None = None
         self._rival_name = ""
         self._weights = "", ""
@@ -52,12 +52,12 @@ class PreviewRollout:
                 self._lap = lap if lap and lap.poses is not None else None
             self._previews = self._episodes()
         if request.rival_name != self._rival_name:
-            self._rival = p3o_trainer.load_policy(request.rival) if request.rival else None
+            self._rival = load(request.rival, self._code) if request.rival else None
             self._rival_name, self._previews = request.rival_name, self._episodes()
         if request.policy != self._weights[0] or self._agent_env.frame % (FPS // 2) == 0:
             weights = request.policy, file_version(Path(request.policy))
             if weights != self._weights:
-                self._agent, self._weights = p3o_trainer.load_policy(request.policy), weights
+                self._agent, self._weights = load(request.policy, self._code), weights
         return next(self._previews)
 
     def _episodes(self) -> Iterator[Preview]:
@@ -103,7 +103,7 @@ def main() -> None:
             continue
         try:
             if rollout is None or rollout.run != request.run:
-                rollout = PreviewRollout(request.run)
+                rollout = PreviewRollout(request.run, sys.argv[1])
             parent.send(rollout.advance(request))
         except (P3OError, OSError) as error:
             parent.send(Failure(str(error)))

@@ -12,7 +12,6 @@ from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.address import is_locked
 from p3o_teleop.protocol.messages import (
-    METHOD_NAMES,
     Device,
     Failure,
     PreviewRequest,
@@ -21,8 +20,8 @@ from p3o_teleop.protocol.messages import (
     TrainRequest,
     TrainResult,
     WorkerReady,
-    require_method,
 )
+from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.utils.processes import Child, Ended
 from p3o_teleop.variants import Variant
 from p3o_trainer.runs import Run
@@ -38,12 +37,11 @@ from p3o_trainer.service.jobs import (
     read_record,
     rivals_of,
 )
+from p3o_trainer.service.source import ServedSource
 
 Post = Callable[[Callable[[], object]], None]
 """Asks the server's thread to make a call."""
 
-OFFERED = METHOD_NAMES[:6]
-"""The methods that a window cycles through. The others are for comparison, and go by name."""
 JOB_LIMIT = 100
 """The most jobs that may have a window or unfinished work."""
 BACKLOG_SECONDS = 10
@@ -65,9 +63,10 @@ class Scheduler:
         display: Display,
         post: Post,
         environments: Mapping[Variant, str],
+        source: ServedSource,
     ) -> None:
         """`environments` has the FILE.py:NAME of each one that the trainer may run."""
-        self._environments = environments
+        self._environments, self._source, self.code = environments, source, source.code
         self.jobs: dict[str, Job] = {}
         self.current: Job | None = None
         self.folder, self._display, self._post = workspace, display, post
@@ -86,14 +85,15 @@ class Scheduler:
             except (P3OError, OSError) as error:
                 self._display.log(f"left a job aside: {error}")
                 continue
-            if job.has_work:
+            if job.has_work and job.plan.source == self._source.digest:
                 self.jobs[name] = job
-            else:
-                job.close()
+                continue
+            if job.has_work:
+                self._display.log(f"left {job.run.name} aside: it has another --source")
+            job.close()
 
     def open(self, name: str, request: messages.Open, owner: str | None) -> None:
-        if request.plan.method is not None:
-            require_method(request.plan.method)
+        plan = self._source.accept(request.plan)
         if name not in self.jobs and len(self.jobs) >= JOB_LIMIT:
             raise RetryLaterError(
                 f"the trainer has {JOB_LIMIT} jobs already; laps are kept meanwhile"
@@ -107,7 +107,7 @@ class Scheduler:
             self.disk_limit.assign(job, owner)
             variant = job.record.variant
             lacks_code = bool(variant.environment) and variant not in self._environments
-            job.follow(replace(request.plan, offline=True) if lacks_code else request.plan, charge)
+            job.follow(replace(plan, offline=True) if lacks_code else plan, charge)
         except BaseException:
             if name not in self.jobs:
                 job.close()
@@ -127,15 +127,16 @@ class Scheduler:
     def status(self, name: str | None) -> Status:
         """Return the status of the named job, or of the current job for None."""
         job = self.current if name is None else self.jobs.get(name)
+        methods = self._source.offered_methods
         if job is None:
             idle = name is None and self._ready
-            return Status(State.WAITING if idle else State.STARTING, methods=OFFERED)
+            return Status(State.WAITING if idle else State.STARTING, methods=methods)
         contents = job.copy.contents
         return Status(
             *self._state(job),
             stage=job.stage,
             method=str(job.plan.method),
-            methods=OFFERED,
+            methods=methods,
             run=str(job.run) if job.run.exists() else "",
             episodes=len(contents.episodes),
             lap_score=contents.lap.score if contents.lap else None,
@@ -222,8 +223,9 @@ class Scheduler:
 
     def _start_worker(self) -> Child:
         self._ready, self._heard_at = False, time.monotonic()
+        arguments = self._device, self._source.file, self.code, *self._environments.values()
         self._worker = Child(
-            ["p3o_trainer.service.worker", self._device, *self._environments.values()],
+            ["p3o_trainer.service.worker", *arguments],
             WorkerReady | TrainResult | Failure,
             lambda message: self._post(partial(self._on_message, message)),
         )
@@ -261,17 +263,23 @@ class RunViewer:
 
     current = None
 
-    def __init__(self, path: Path, against: Path | None = None) -> None:
+    def __init__(self, path: Path, against: Path | None = None, source: str | None = None) -> None:
         self.jobs: dict[str, Job] = {}
         self.folder, self._run = path.parent, Run.open(path)
-        if self._run.config.source_code:
-            raise BadInputError(
-                f"{path} prompts a source that was trained elsewhere, and cannot be watched; "
-                "score it with p3o eval"
-            )
         if against and self._run.variant.environment:
             raise BadInputError("runs cannot race in your own environment; leave out --against")
         self._others = [Run.open(against).path] if against else []
+        self.code = source if source and is_plugin(source) else ""
+        runs = [self._run, *map(Run.open, self._others)]
+        coded = [run for run in runs if run.config.source_code]
+        for run in coded:
+            run.confirm_source(source)
+        if source:
+            from p3o_trainer.evaluation.policy import load_policy
+
+            load_policy(
+                (coded or runs)[0].best, source
+            )  # This refuses a source that is not its own.
         self._in_training = False
         self.tick()
 

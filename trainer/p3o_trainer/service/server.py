@@ -71,8 +71,9 @@ class Subscription:
 class Subscribers:
     """The clients that receive previews, and the process that produces them."""
 
-    def __init__(self, auth: AuthSocket, post: Post, display: Display) -> None:
-        self._auth, self._post, self._display = auth, post, display
+    def __init__(self, auth: AuthSocket, post: Post, display: Display, code: str) -> None:
+        """`code` is the FILE.py:NAME of the source, if it has any."""
+        self._auth, self._post, self._display, self._code = auth, post, display, code
         self._subscriptions: dict[bytes, Subscription] = {}
         self._process: Child | None = None
         self._may_start_at = 0.0
@@ -98,7 +99,7 @@ class Subscribers:
         }
         if self._process is None and self._subscriptions and now >= self._may_start_at:
             self._process = Child(
-                ["p3o_trainer.service.preview"],
+                ["p3o_trainer.service.preview", self._code],
                 Preview | Failure,
                 lambda message: self._post(partial(self._on_message, message)),
             )
@@ -146,7 +147,7 @@ class Server:
     ) -> None:
         self._auth, self._calls = auth, calls
         self._scheduler, self._display = scheduler, display
-        self._subscribers = Subscribers(auth, calls.post, display)
+        self._subscribers = Subscribers(auth, calls.post, display, scheduler.code)
         # Uploads are checked and synced to disk on this thread, however long they are.
         self._upload_thread = ThreadPoolExecutor(1)
         self._pieces_queued = 0

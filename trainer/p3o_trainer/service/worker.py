@@ -33,8 +33,15 @@ ROUND_SEEDS = SELECTION_SEEDS[-32:]
 
 
 class Worker:
-    def __init__(self, device: Device, targets: Sequence[Target] = ()) -> None:
-        self._device, self._targets = device, targets
+    def __init__(
+        self,
+        device: Device,
+        targets: Sequence[Target] = (),
+        source: str = "source",
+        code: str | None = None,
+    ) -> None:
+        """New runs start from the policy file `source`, whose FILE.py:NAME is `code`, if any."""
+        self._device, self._targets, self._source, self._code = device, targets, source, code
         self._runner: Runner | None = None
         self._lock: BaseFileLock | None = None
         self._run = self._data_version = ""
@@ -93,12 +100,13 @@ class Worker:
         self._lock = FileLock(Path(request.store).with_name("worker.lock"))
         self._lock.acquire()
         if (run := Path(request.run)).exists():
-            return Runner.resume(run, self._device, self._targets)
-        config = RunConfig(**asdict(request.plan), device=self._device)
-        return Runner.create(run, load_target(request.variant, self._targets), config)
+            return Runner.resume(run, self._device, self._targets, self._code)
+        options = {name: value for name, value in asdict(request.plan).items() if name != "source"}
+        config = RunConfig(**options, source_code=self._code, device=self._device)
+        return Runner.create(run, load_target(request.variant, self._targets), config, self._source)
 
 
-def measure_round(path: str) -> bool:
+def measure_round(path: str, code: str | None = None) -> bool:
     """Measure one round for the window's table. Return whether there was one to measure.
 
     Like a preview, this chooses no policy, and so it is not charged to the run's budget.
@@ -113,6 +121,7 @@ def measure_round(path: str) -> bool:
                 tracks=len(ROUND_SEEDS),
                 first_seed=ROUND_SEEDS.start,
                 engine="fast",
+                source=code,
                 show_progress=False,
             )
             rounds, result = (
@@ -148,16 +157,16 @@ def warm_up(device: Device) -> None:
 
 def main() -> None:
     parent = Parent(TrainRequest)
-    device = cast(Device, sys.argv[1])
+    device, source, code = cast(Device, sys.argv[1]), sys.argv[2], sys.argv[3] or None
     try:
-        targets = [load_target(name) for name in sys.argv[2:]]
+        targets = [load_target(name) for name in sys.argv[4:]]
         warm_up(device)
     except P3OError as error:
         parent.send(Failure(str(error)))
         return
     parent.saves_on_exit = True
     parent.send(WorkerReady())
-    worker = Worker(device, targets)
+    worker = Worker(device, targets, source, code)
     request: TrainRequest | None = None
     unmeasured = ""
     while True:
@@ -167,7 +176,7 @@ def main() -> None:
             break
         parent.saves_on_exit = request is not None  # An idle worker has saved its run already.
         if request is None:
-            unmeasured = unmeasured if measure_round(unmeasured) else ""
+            unmeasured = unmeasured if measure_round(unmeasured, code) else ""
             continue
         result = worker.work(request)
         parent.send(result)
