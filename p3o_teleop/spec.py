@@ -32,6 +32,10 @@ Actions = NDArray[np.float32]
 STEER, GAS, BRAKE = range(3)
 LOW = np.array([-1, 0, 0], np.float32)
 HIGH = np.array([1, 1, 1], np.float32)
+DISCRETE_ACTIONS = np.array(
+    [(0, 0, 0), (0.6, 0, 0), (-0.6, 0, 0), (0, 0.2, 0), (0, 0, 0.8)], np.float32
+)
+"""CarRacing's discrete actions: nothing, right, left, gas and brake."""
 STEERING_LOCK = 0.4
 """Steer is a wheel angle in radians, and the wheels turn no further than this."""
 

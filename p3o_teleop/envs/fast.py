@@ -14,7 +14,17 @@ from numpy.typing import ArrayLike, NDArray
 from p3o_teleop.errors import BadInputError, suggest
 from p3o_teleop.sim.batch import Flags, Rewards, Simulator
 from p3o_teleop.sim.track import Floats, draw_track
-from p3o_teleop.spec import EPISODE_FRAMES, FPS, FRAME_SHAPE, HIGH, LOW, Actions, Pixels, as_actions
+from p3o_teleop.spec import (
+    DISCRETE_ACTIONS,
+    EPISODE_FRAMES,
+    FPS,
+    FRAME_SHAPE,
+    HIGH,
+    LOW,
+    Actions,
+    Pixels,
+    as_actions,
+)
 from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import VariantLike, load_variant
 from p3o_teleop.variants.effects import look_seed_for
@@ -23,10 +33,6 @@ Info = dict[str, Any]
 
 _METADATA = {"render_modes": ["rgb_array", "state_pixels"], "render_fps": FPS}
 _RENDER_SIZES = {"rgb_array": (600, 400), "state_pixels": FRAME_SHAPE[:2]}
-_DISCRETE_ACTIONS = as_actions(
-    [(0, 0, 0), (0.6, 0, 0), (-0.6, 0, 0), (0, 0.2, 0), (0, 0, 0.8)], (5, 3)
-)
-"""CarRacing's discrete actions: nothing, right, left, gas and brake."""
 
 
 class _Episodes:
@@ -78,9 +84,9 @@ class _Episodes:
             return as_actions(actions, (*shape, 3))
         chosen = np.asarray(actions)
         valid = chosen.shape == shape and chosen.dtype.kind in "iu"
-        if not (valid and chosen.min() >= 0 and chosen.max() < len(_DISCRETE_ACTIONS)):
+        if not (valid and chosen.min() >= 0 and chosen.max() < len(DISCRETE_ACTIONS)):
             raise InvalidAction(f"the action is {chosen}; give each car an integer from 0 to 4")
-        controls: Actions = _DISCRETE_ACTIONS[chosen]
+        controls: Actions = DISCRETE_ACTIONS[chosen]
         return controls
 
     def terminated(self) -> Flags:

@@ -103,7 +103,7 @@ def test_a_checkpoint_acts_and_explores_as_it_does_in_stable_baselines(
     # Untrained outputs hardly depend on the image, so they would agree whatever it is.
     for name, weight in actor.named_parameters():
         if name.endswith("weight"):
-            torch.nn.init.kaiming_normal_(weight)
+            torch.nn.init.kaiming_normal_(weight).data.mul_(0.1 if "action_net" in name else 1)
     model.save("model.zip")
     policy = load_policy(f"model.zip{suffix}")
     plain = gymnasium.make("p3o_teleop:P3O/CarRacingFast-v0")
@@ -203,7 +203,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(make, name, cause)
     ("method", "settings", "changed"),
     [
         ("ppo-ft", {}, {"foreign", "prompt"}),
-        ("p3o-repaint", {"FitRoad.updates": 0, "Align.updates": 1}, {"prompt"}),
+        ("p3o-repaint", {"FitRoad.updates": 0, "Align.needed_below": -1e9}, {"prompt", "road"}),
     ],
 )
 def test_only_fine_tuning_changes_the_checkpoints_weights(

@@ -122,13 +122,15 @@ def _actor_weights(data: dict[str, Any], saved: bytes) -> dict[str, Tensor]:
 def _input_of(data: dict[str, Any], grey: str | None, system: bytes) -> dict[str, object]:
     space = data["observation_space"]
     shape = space.get("_shape") or space.get("shape") or ()
-    if len(shape) != 3 or shape[0] > min(shape[1:]):
+    if len(shape) != 3:
         described = f"of shape {tuple(shape)}" if shape else space[":type:"]
-        raise _UnsupportedError(f"its observation, {described}, is not (channels, height, width)")
+        raise _UnsupportedError(f"its observation, {described}, is not an image")
     low, high = _numbers(space["low"])[0], _numbers(space["high"])[0]
     if low != 0 or high not in (1, 255):
         raise _UnsupportedError(f"its pixels run from {low:g} to {high:g}, as with VecNormalize")
     channels, height, width = shape
+    if channels > min(height, width):
+        raise _UnsupportedError("its images do not have their channels first")
     if grey is None and channels % 3:
         # Gymnasium's wrapper used OpenCV's weights before version 1.0.
         grey = "gymnasium" if re.search(rb"Gymnasium: [1-9]", system) else "opencv"
