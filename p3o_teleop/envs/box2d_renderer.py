@@ -193,10 +193,9 @@ class Box2DRenderer:
         points: list[float] = []
         ends, colours = [], []
         for body, shapes in self._car_parts:
-            transform = body.transform
             for shape, colour in shapes if body is car.hull else shapes + _tread_marks(body.phase):
                 for corner in shape:
-                    points += (transform * corner).tuple
+                    points += body.GetWorldPoint(corner).tuple
                 ends.append(len(points) // 2)
                 colours.append(colour)
         projected = self._project(np.array(points).reshape(-1, 2))
