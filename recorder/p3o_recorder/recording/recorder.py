@@ -9,6 +9,7 @@ from p3o_recorder.link import InferenceClient, Link
 from p3o_recorder.options import DriveOptions
 from p3o_recorder.recording.autopilots import ScriptedAutopilot, SupervisedAutopilot
 from p3o_recorder.recording.pacing import PERIOD, Pacer, StopSignal
+from p3o_recorder.recording.predrawn import predrawn
 from p3o_recorder.recording.session import Phase, Session
 from p3o_teleop.envs.target import Target
 from p3o_teleop.errors import BadInputError, P3OError
@@ -38,7 +39,11 @@ class Recorder(ExitStack):
         self._awaits_training = bool(options.seconds or options.offline or options.corrections)
         self._store = create_store(options.store)
         self._writer = Writer(self._store)
-        self.session = Session(target, self._writer, first_track(options.seed), options.name)
+        seed = first_track(options.seed)
+        if options.headless and not options.realtime:
+            seeds = range(seed, seed + (self._laps or 0))
+            target = self.enter_context(predrawn(target, seeds, analog=options.analog))
+        self.session = Session(target, self._writer, seed, options.name)
         self.scripted: ScriptedAutopilot | SupervisedAutopilot | None = None
         """The scripted driver or supervisor, if it takes the person's place."""
         if options.driver == "scripted":
