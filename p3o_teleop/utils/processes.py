@@ -4,7 +4,9 @@ Every process starts as a `Child`. Unlike those of `multiprocessing`, it does no
 script again, and a pool on Windows is not limited to 61 of them.
 """
 
+import atexit
 import ctypes
+import gc
 import io
 import os
 import pickle
@@ -17,7 +19,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -53,6 +55,12 @@ def training_threads() -> int:
     On two cores a second thread gains a third, and loses two thirds if anything else is running.
     """
     return max(min(usable_cores() - 1, _MAX_THREADS), 1)
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own. It saves a second, in importing torch and in exiting."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
 
 
 def lower_priority() -> None:
@@ -126,6 +134,7 @@ class Parent:
     """A child's end of the pipes. Make it before any slow import."""
 
     def __init__(self, kinds: Any) -> None:
+        collect_garbage_rarely()
         self.gone = threading.Event()
         self.saves_on_exit = False
         """While this is false, the process ends the moment that its parent has gone."""
@@ -243,7 +252,9 @@ def process_pool(width: int) -> Iterator[Executor]:
         pool.close()
 
 
-def spread(work: Callable[[Item], Result], items: Iterable[Item], width: int) -> Iterator[Result]:
+def spread(
+    work: Callable[[Item], Result], items: Iterable[Item], width: int
+) -> Generator[Result, None, None]:
     """Like `map`, on `width` processes. Only a few items and results are in memory at a time."""
     with process_pool(width) as pool:
         running: deque[Future[Result]] = deque()

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from p3o_teleop.errors import P3OError
+from p3o_trainer.algos.adam import Adam
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.painter import Painter
 
@@ -146,7 +147,7 @@ class Learner(ABC):
     def optimise(self, parameters: Iterable[nn.Parameter], rate: float) -> None:
         """Train these with Adam, at a rate that falls to zero as the stage ends."""
         trained = [parameter.requires_grad_() for parameter in parameters]
-        self.optimisers.append(torch.optim.Adam(trained, rate, eps=1e-5, fused=True))
+        self.optimisers.append(Adam(trained, rate))
         self._rates.append(rate)
 
     def descend(self, loss: Tensor, progress: float, max_norm: float | None = None) -> float:
