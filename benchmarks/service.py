@@ -27,7 +27,7 @@ def measure(folder):
     store, episode, figures = create_store(folder / "store"), lap(1000), {}
     launched = time.monotonic()
     with open_link("embedded", folder) as link:
-        link.teach(store.path, VARIANT)
+        link.train_on(store.path, VARIANT)
         wait_for(lambda: link.preview, "a preview")
         figures["launch to first preview, s"] = time.monotonic() - launched
         store.add(episode)

@@ -23,7 +23,7 @@ def measure(folder, driving, methods):
         store.add(scripted_lap(VARIANT, 0, lap, driving))
     for method in methods:
         with open_link("embedded", folder) as link:
-            link.teach(store.path, VARIANT, Plan(method))
+            link.train_on(store.path, VARIANT, Plan(method))
             while not (link.synced and link.status.state in (State.FINISHED, State.FAILED)):
                 time.sleep(0.2)
             run, last = link.status.run, link.curve[-1]

@@ -137,7 +137,7 @@ def turned_away(trainer):
 def run(folder, seed, malformed_count, strangers, oversized):
     store = create_store(folder / "store")
     with Trainer(folder / "trainer") as trainer, open_link(trainer.address) as link:
-        link.teach(store.path, VARIANT, BRIEF)
+        link.train_on(store.path, VARIANT, BRIEF)
         store.add(lap())
         wait_for(lambda: link.synced and link.previews, "the real client to be served")
         server = trainer.family()["server"]

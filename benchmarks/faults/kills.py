@@ -90,7 +90,7 @@ class Trial:
     def settle(self):
         """With nothing being killed any more, the trainer must end up with just what was made."""
         with open_link(self.trainer.address) as link:
-            link.teach(self.store, VARIANT, ENDLESS)
+            link.train_on(self.store, VARIANT, ENDLESS)
             wait_for(lambda: link.synced, "the last laps to arrive")
         (copy,) = self.trainer.stores()
         assert contents(copy) == contents(self.store)

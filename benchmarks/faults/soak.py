@@ -29,7 +29,7 @@ def run(folder, seed, clients, watchers, rounds, round_seconds, frames):
         senders = [links.enter_context(open_link(trainer.address)) for _ in stores]
         watching = [links.enter_context(open_watch(trainer.address)) for _ in range(watchers)]
         for link, store in zip(senders, stores, strict=True):
-            link.teach(store.path, VARIANT, plan)
+            link.train_on(store.path, VARIANT, plan)
         wait_for(lambda: all(link.previews for link in watching), "previews")
 
         samples, states, previews, started = [], set(), watching[0].previews, time.monotonic()

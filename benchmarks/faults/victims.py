@@ -58,7 +58,7 @@ def record_briefly(store, trainer, laps=None):
     tap_writers()
     pacer = Pacer()
     with open_link(trainer) as link, Writer(create_store(store)) as writer:
-        link.teach(Path(store), VARIANT, ENDLESS)
+        link.train_on(Path(store), VARIANT, ENDLESS)
         for _ in range(int(laps)) if laps else itertools.count():
             seed = random.choice(DRIVING_SEEDS)
             for _ in scripted.drive(writer, random.randrange(20, 140), seed=seed, variant=VARIANT):

@@ -6,13 +6,17 @@ Each network request is safe to repeat, so a client that gets no reply sends it 
 import hashlib
 from enum import StrEnum
 from math import isqrt
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Raw, Struct, msgpack
 
-from p3o_teleop.errors import BadInputError, P3OError, suggest
+from p3o_teleop.errors import P3OError
+from p3o_teleop.protocol.options import DEFAULT_METHOD as DEFAULT_METHOD
+from p3o_teleop.protocol.options import METHOD_NAMES as METHOD_NAMES
+from p3o_teleop.protocol.options import Device as Device
+from p3o_teleop.protocol.options import require_method as require_method
 from p3o_teleop.spec import Pixels, Pose
 from p3o_teleop.variants import Variant
 
@@ -32,19 +36,6 @@ METRICS_PER_REPLY = 2_000
 
 PUSHED = 0
 """The envelope number of a message that is not a reply, such as a preview."""
-
-Device = Literal["auto", "cpu", "cuda", "mps"]
-
-DEFAULT_METHOD = "p3o-repaint"
-METHOD_NAMES = (
-    DEFAULT_METHOD, "p3o", "bc", "bc-ppo", "ppo-ft", "ppo", "lusr", "wappo", "zero-shot", "random",
-    "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2",
-)  # fmt: skip
-
-
-def require_method(name: str) -> None:
-    if name not in METHOD_NAMES:
-        raise BadInputError(f'"{name}" is not a method; {suggest(name, METHOD_NAMES)}')
 
 
 class Metric(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -417,7 +408,7 @@ class WorkerReady(Message, frozen=True):
     """The worker has imported and compiled all that it needs."""
 
 
-class TrainResult(Message, frozen=True):
+class TrainReply(Message, frozen=True):
     """The worker has finished one short step of a TrainRequest."""
 
     data_version: str

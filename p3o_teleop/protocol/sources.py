@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from p3o_teleop.errors import BadInputError, suggest
-from p3o_teleop.protocol.messages import DEFAULT_METHOD
+from p3o_teleop.protocol.options import DEFAULT_METHOD
 from p3o_teleop.utils.files import user_path
 from p3o_teleop.utils.plugins import is_plugin
 

@@ -32,7 +32,8 @@ from p3o_recorder.ui.scene import Shot
 from p3o_recorder.ui.window import Window
 from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, METHOD_NAMES, State
+from p3o_teleop.protocol.messages import State
+from p3o_teleop.protocol.options import DEFAULT_METHOD, METHOD_NAMES
 from p3o_teleop.sim.scene import Scene
 from p3o_teleop.spec import FPS, Pose
 from p3o_teleop.utils.processes import run_p3o

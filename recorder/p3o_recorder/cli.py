@@ -9,7 +9,7 @@ from p3o_recorder.options import DEFAULT_STORE, DriveOptions
 from p3o_recorder.recording.pacing import StopSignal
 from p3o_recorder.ui.window import Window, has_display
 from p3o_teleop.envs.target import load_target
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.spec import FPS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count

@@ -10,7 +10,7 @@ from p3o_datasets import require_room_for_store
 from p3o_datasets.store.schema import NAME_LIMIT
 from p3o_recorder.methods import method_info
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import Device, require_method
+from p3o_teleop.protocol.options import Device, require_method
 from p3o_teleop.protocol.sources import is_foreign, require_foreign_method
 from p3o_teleop.spec import DRIVING_SEEDS
 from p3o_teleop.utils.files import DATA_HOME

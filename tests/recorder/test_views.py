@@ -22,7 +22,6 @@ from p3o_recorder.ui.canvas import Canvas
 from p3o_recorder.ui.curve import POINT_LIMIT, summarise
 from p3o_teleop.errors import P3OError
 from p3o_teleop.protocol.messages import (
-    METHOD_NAMES,
     Decision,
     Metric,
     Preview,
@@ -31,6 +30,7 @@ from p3o_teleop.protocol.messages import (
     State,
     Status,
 )
+from p3o_teleop.protocol.options import METHOD_NAMES
 from p3o_teleop.sim.track import make_track
 from p3o_teleop.spec import Pose
 from p3o_teleop.variants import BUILT_IN

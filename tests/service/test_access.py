@@ -74,7 +74,7 @@ def test_a_pairing_line_admits_one_machine_until_its_file_is_deleted(trainer, be
 def test_a_paired_machine_sees_no_paths_and_has_a_disk_limit(trainer, become, store):
     become("laptop", trainer.codes()[-1])
     with open_link(trainer.address) as link:
-        link.teach(store.path, VARIANT, BRIEF)
+        link.train_on(store.path, VARIANT, BRIEF)
         name = wait_for(lambda: link.synced and link.status.run, "a run")
         assert name in [run.name for run in trainer.runs()]
 
@@ -175,7 +175,7 @@ def test_a_trainer_that_is_not_there_is_reported_and_laps_wait(store):
         reserved.bind(("127.0.0.1", 0))
         address = Address(*reserved.getsockname())
         with open_link(str(address)) as link:
-            link.teach(store.path, VARIANT)
+            link.train_on(store.path, VARIANT)
             wait_for(lambda: link.status.state is State.GONE and link.unsent == 1, "the news")
             assert str(address) in link.status.detail
             assert not link.synced

@@ -22,7 +22,7 @@ from p3o_teleop.protocol.messages import Plan
 from p3o_teleop.variants import load_variant
 
 link = open_link("embedded", Path(sys.argv[1]))
-link.teach(Path(sys.argv[2]), load_variant("env6"), Plan(seconds=3600))
+link.train_on(Path(sys.argv[2]), load_variant("env6"), Plan(seconds=3600))
 assert "torch" not in sys.modules
 time.sleep(600)
 """

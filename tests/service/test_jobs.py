@@ -72,6 +72,23 @@ def test_a_damaged_episode_in_the_copy_is_replaced_when_it_is_sent_again(tmp_pat
     assert copy.contents.manifest == StoreCopy(copy.path, VARIANT).contents.manifest == whole
 
 
+def test_an_episode_with_a_damaged_chunk_is_asked_for_again_and_then_trained_on(tmp_path):
+    episode = lap(10)
+    with closing(Job(tmp_path, "job", VARIANT)) as job:
+        job.follow(Plan())
+        give(job.copy, episode)
+        job.finish(job.data_version)
+    whole = job.copy.contents.manifest
+    (job.copy.path / "episodes" / episode.id / next(episode.info.chunk_keys())).write_text("")
+    with closing(Job(tmp_path, "job", VARIANT)) as job:
+        job.copy.find_damage()
+        assert job.copy.contents.manifest != whole
+        give(job.copy, episode)
+        assert job.copy.contents.manifest == whole
+        assert job.has_work
+    assert (open_store(job.copy.path)[0].observations == episode.observations).all()
+
+
 def test_a_finished_job_trains_again_when_a_withdrawn_episode_returns(tmp_path):
     episode = lap(10)
     with closing(Job(tmp_path, "job", VARIANT)) as job:

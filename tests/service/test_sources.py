@@ -44,7 +44,7 @@ def _beside_the_source(tmp_path, monkeypatch):
 def test_a_foreign_policy_is_served_previewed_and_driven_in_the_window(store, tmp_path):
     store.add(lap())
     with open_link("embedded", tmp_path, source=SOURCE) as link:
-        link.teach(store.path, VARIANT, Plan("zero-shot", frames=5000))
+        link.train_on(store.path, VARIANT, Plan("zero-shot", frames=5000))
         with closing(InferenceClient(link)) as agent:
             wait_for(lambda: link.status.state is State.FINISHED, "the run")
             wait_for(lambda: link.previews and agent.ready, "previews and the agent")

@@ -30,7 +30,7 @@ def reaches(link, state):
 
 def test_a_lap_is_trained_on_and_every_watcher_sees_the_run(trainer, connect, store):
     link = connect()
-    link.teach(store.path, VARIANT, BRIEF)
+    link.train_on(store.path, VARIANT, BRIEF)
     reaches(link, State.WAITING)
     before = wait_for(lambda: link.preview, "a preview before any lap")
     assert before.ghost is None
@@ -73,7 +73,7 @@ def test_only_the_jobs_own_variant_is_sent_and_labels_from_elsewhere_follow(
     store.add(ours)
     store.add(other)
     link = connect()
-    link.teach(store.path, VARIANT, ENDLESS)
+    link.train_on(store.path, VARIANT, ENDLESS)
     link.pause()
     assert reaches(link, State.PAUSED).episodes == 1
     (copy,) = (each for each in map(open_store, trainer.stores()) if ours.id in each)
@@ -96,7 +96,7 @@ def test_the_trainers_copy_follows_files_that_are_removed_restored_or_replaced(
     backup = shutil.copy2(labels, tmp_path)
     store.edit_labels(restored.id, lambda old: old.with_tag("bad"))
     link = connect()
-    link.teach(store.path, VARIANT, ENDLESS)
+    link.train_on(store.path, VARIANT, ENDLESS)
     link.pause()
     assert reaches(link, State.PAUSED).episodes == 4
     (copy,) = (each for each in map(open_store, trainer.stores()) if full.id in each)
@@ -117,14 +117,14 @@ def test_a_new_run_never_learns_from_an_episode_that_was_removed_while_offline(c
     store.add(removed)
     store.add(kept)
     link = connect()
-    link.teach(store.path, VARIANT, BRIEF)
+    link.train_on(store.path, VARIANT, BRIEF)
     link.pause()
     reaches(link, State.PAUSED)
     link.close()
 
     shutil.rmtree(store.path / "episodes" / removed.id)
     link = connect()
-    link.teach(store.path, VARIANT, ENDLESS)
+    link.train_on(store.path, VARIANT, ENDLESS)
     reaches(link, State.TRAINING)
     run = wait_for(lambda: link.curve and Run.open(link.status.run), "training")
     assert {used.episode for each in run.record.snapshots for used in each.episodes} == {kept.id}
@@ -140,7 +140,7 @@ def test_after_every_episode_is_deleted_the_agent_is_the_source_again(connect, s
     store.add(episode)
     link = connect()
     link.feed_weights(lambda weights: received.append(weights.policy))
-    link.teach(store.path, VARIANT, BRIEF)
+    link.train_on(store.path, VARIANT, BRIEF)
     best = Run.open(reaches(link, State.FINISHED).run).best
     wait_for(lambda: received[-1:] == [best.read_bytes()], "the trained policy")
     assert not drives_like_source(received[-1])
@@ -157,9 +157,9 @@ def test_a_second_job_is_kept_and_waits_its_turn(trainer, connect, store, tmp_pa
     first, second, other_store = connect(), connect(), create_store(tmp_path / "other")
     store.add(lap())
     other_store.add(lap())
-    first.teach(store.path, VARIANT, ENDLESS)
+    first.train_on(store.path, VARIANT, ENDLESS)
     reaches(first, State.TRAINING)
-    second.teach(other_store.path, VARIANT, ENDLESS)
+    second.train_on(other_store.path, VARIANT, ENDLESS)
     assert "another job" in reaches(second, State.BUSY).detail
     assert trainer.holds(other_store.path)
     first.pause()
@@ -173,7 +173,7 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
         return wait_for(lambda: (run := link.status.run) not in ("", earlier) and run, "a run")
 
     link = connect()
-    link.teach(store.path, VARIANT, BRIEF)
+    link.train_on(store.path, VARIANT, BRIEF)
     first = run_after("")
     link.restart()
     second = run_after(first)
@@ -186,7 +186,7 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
 
     link.close()
     link = connect()
-    link.teach(store.path, VARIANT, BRIEF)
+    link.train_on(store.path, VARIANT, BRIEF)
     assert run_after("") == second
 
 
@@ -196,7 +196,7 @@ def test_restarting_and_switching_method_keep_the_earlier_runs(connect, store):
 )
 def test_a_method_that_is_not_built_in_is_refused(connect, store, method, reason):
     link = connect()
-    link.teach(store.path, VARIANT, replace(BRIEF, method=method))
+    link.train_on(store.path, VARIANT, replace(BRIEF, method=method))
     wait_for(lambda: link.status.state is State.REFUSED, "the refusal")
     assert reason in link.status.detail
 
@@ -204,21 +204,21 @@ def test_a_method_that_is_not_built_in_is_refused(connect, store, method, reason
 def test_a_job_with_no_frame_to_learn_from_says_so(connect, store):
     store.add(lap())
     link = connect()
-    link.teach(store.path, VARIANT, replace(BRIEF, only=("nobody",)))
+    link.train_on(store.path, VARIANT, replace(BRIEF, only=("nobody",)))
     assert "nothing to learn from" in reaches(link, State.FAILED).detail
 
 
 def test_a_run_that_ends_unable_to_drive_is_reported_as_failed(connect, store):
     store.add(lap())
     link = connect()
-    link.teach(store.path, VARIANT, Plan("bc", seconds=0.01))
+    link.train_on(store.path, VARIANT, Plan("bc", seconds=0.01))
     assert "training failed" in reaches(link, State.FAILED).detail
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limiting another process's files needs Linux")
 def test_a_lap_waits_while_the_trainers_disk_refuses_it(trainer, connect, store):
     link, server = connect(), trainer.family()["server"]
-    link.teach(store.path, VARIANT, BRIEF)
+    link.train_on(store.path, VARIANT, BRIEF)
     link.pause()
     reaches(link, State.PAUSED)
     usual = server.rlimit(psutil.RLIMIT_FSIZE)
@@ -237,7 +237,7 @@ def test_a_lap_waits_while_the_trainers_disk_refuses_it(trainer, connect, store)
 def test_a_killed_worker_is_reported_and_resume_goes_on_with_the_same_run(trainer, connect, store):
     link = connect()
     store.add(lap())
-    link.teach(store.path, VARIANT, ENDLESS)
+    link.train_on(store.path, VARIANT, ENDLESS)
     wait_for(lambda: link.curve, "training")
     trainer.family()["worker"].kill()
     failed = reaches(link, State.FAILED)

@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import METHOD_NAMES
+from p3o_teleop.protocol.options import METHOD_NAMES
 from p3o_teleop.utils.plugins import isolated_imports, load_plugin
 from p3o_trainer import evaluate
 from p3o_trainer.experiments import running, tables, tasks

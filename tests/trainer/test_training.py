@@ -13,10 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from p3o_datasets import Episode, Labels, Range, create_store, open_store
 from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
-from p3o_teleop.protocol import messages
+from p3o_teleop.protocol.options import METHOD_NAMES
 from p3o_teleop.variants import BUILT_IN, Overlay, Variant
 from p3o_trainer import evaluate, load_policy, pretrain, transfer
-from p3o_trainer.config import Device, PolicyConfig, RunConfig
+from p3o_trainer.config import PolicyConfig, RunConfig
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.methods import METHODS, PRETRAIN
 from p3o_trainer.policy_files import SHIPPED_SOURCE, load_agent, unpack
@@ -42,8 +42,7 @@ def step_until(runner, condition):
 
 
 def test_every_named_method_is_defined():
-    assert {*messages.METHOD_NAMES, PRETRAIN} == set(METHODS)
-    assert (RunConfig().method, Device) == (messages.DEFAULT_METHOD, messages.Device)
+    assert {*METHOD_NAMES, PRETRAIN} == set(METHODS)
 
 
 def test_a_quarter_of_a_lap_repairs_a_failing_source_within_its_frames(store, tmp_path):

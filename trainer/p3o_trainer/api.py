@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from p3o_datasets import Episode, open_store
 from p3o_teleop.envs.target import Target, TargetLike, load_target
 from p3o_teleop.errors import BadInputError, P3OError, suggest
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils.console import count, progress_bar, say
 from p3o_teleop.utils.files import PathLike, user_path

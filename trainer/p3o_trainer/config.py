@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-# The protocol has the same two names, but it imports variants, which the networks must not.
-DEFAULT_METHOD = "p3o-repaint"
-Device = Literal["auto", "cpu", "cuda", "mps"]
+from p3o_teleop.protocol.options import DEFAULT_METHOD as DEFAULT_METHOD
+from p3o_teleop.protocol.options import Device
 
 Size = Literal[48, 96]
 ActionKind = Literal["discrete", "gaussian"]

@@ -11,7 +11,7 @@ from p3o_datasets.commands.arguments import intact
 from p3o_datasets.commands.inspection import by_driver, report_rows, require_one_format
 from p3o_teleop.envs.target import Engine, load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.spec import FPS, TEST_SEEDS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count, one_line

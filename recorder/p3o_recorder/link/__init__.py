@@ -8,7 +8,7 @@ from p3o_recorder.link.local import LocalPreviews
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.address import Address, running_trainer
 from p3o_teleop.protocol.auth import Invitation, own_keys
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
 from p3o_teleop.utils.plugins import is_plugin
 

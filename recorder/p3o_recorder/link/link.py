@@ -54,7 +54,7 @@ class Link:
         self._receiver = Receiver(trainer, keys, invitation, self._job, self.closed)
         self._receiver.start()
 
-    def teach(self, store: Path, variant: Variant, plan: Plan | None = None) -> None:
+    def train_on(self, store: Path, variant: Variant, plan: Plan | None = None) -> None:
         """From now on, keep the trainer supplied with this store's episodes in this variant."""
         if self._sender:
             self._sender.stop()

@@ -55,7 +55,7 @@ class Recorder(ExitStack):
             self.scripted = ScriptedAutopilot(analog=options.analog)
             self.session.set_autopilot(self.scripted)
             self.session.start(countdown=False)
-        self._teach(options.method)
+        self._train_on_store(options.method)
         self._announced = 0
         self._supervised: SupervisedAutopilot | None = None
         if link and options.corrections:
@@ -68,7 +68,7 @@ class Recorder(ExitStack):
         """Go on in another variant or with another method. A new variant ends the episode."""
         if target.variant != self.session.variant:
             self.session.set_target(target)
-            self._teach(method)
+            self._train_on_store(method)
         elif self.link and method and method != self.link.status.method:
             self.link.switch_method(method)
 
@@ -193,11 +193,11 @@ class Recorder(ExitStack):
     def finished(self) -> bool:
         return self.laps_done and (self.trained if self._awaits_training else self.delivered)
 
-    def _teach(self, method: str | None) -> None:
+    def _train_on_store(self, method: str | None) -> None:
         if self.link:
             options = self.options
             plan = Plan(method, seconds=options.seconds, only=options.only, offline=options.offline)
-            self.link.teach(self._store.path, self.session.variant, plan)
+            self.link.train_on(self._store.path, self.session.variant, plan)
 
     def sync(self) -> None:
         """Tell the link about newly saved episodes."""

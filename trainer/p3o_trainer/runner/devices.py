@@ -7,7 +7,7 @@ import torch
 
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.utils.console import say
 from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.algos.stage import Demonstrations

@@ -12,7 +12,8 @@ import tyro
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.address import DEFAULT_PORT, LOOPBACK, Address
-from p3o_teleop.protocol.messages import Device, Failure, Listening
+from p3o_teleop.protocol.messages import Failure, Listening
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import Parent, lower_priority
 from p3o_teleop.variants import Variant

@@ -17,7 +17,6 @@ from p3o_datasets import Episode
 from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol.auth import digest
 from p3o_teleop.protocol.messages import (
-    DEFAULT_METHOD,
     SOURCE_RIVAL,
     Plan,
     Restore,
@@ -25,6 +24,7 @@ from p3o_teleop.protocol.messages import (
     TrainRequest,
     round_rival,
 )
+from p3o_teleop.protocol.options import DEFAULT_METHOD
 from p3o_teleop.utils.files import RUN_RECORD, RUNS, write_atomically
 from p3o_teleop.variants import Variant
 from p3o_trainer.rounds import kept_policy, read_rounds
@@ -114,7 +114,9 @@ class Job:
 
     @property
     def data_version(self) -> str:
-        return digest(self.run.name.encode(), self.copy.contents.digest.encode())
+        # A repaired copy has the manifest that it had before, but training left that episode out.
+        contents = self.copy.contents.digest + "+" * self.copy.repairs
+        return digest(self.run.name.encode(), contents.encode())
 
     @property
     def failure(self) -> str:

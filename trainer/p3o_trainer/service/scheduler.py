@@ -12,15 +12,15 @@ from p3o_teleop.errors import BadInputError, P3OError
 from p3o_teleop.protocol import messages
 from p3o_teleop.protocol.address import is_locked
 from p3o_teleop.protocol.messages import (
-    Device,
     Failure,
     PreviewRequest,
     State,
     Status,
+    TrainReply,
     TrainRequest,
-    TrainResult,
     WorkerReady,
 )
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.utils.processes import Child, Ended
 from p3o_teleop.variants import Variant
@@ -226,12 +226,12 @@ class Scheduler:
         arguments = self._device, self._source.file, self.code, *self._environments.values()
         self._worker = Child(
             ["p3o_trainer.service.worker", *arguments],
-            WorkerReady | TrainResult | Failure,
+            WorkerReady | TrainReply | Failure,
             lambda message: self._post(partial(self._on_message, message)),
         )
         return self._worker
 
-    def _on_message(self, message: WorkerReady | TrainResult | Failure | Ended) -> None:
+    def _on_message(self, message: WorkerReady | TrainReply | Failure | Ended) -> None:
         self._heard_at, job = time.monotonic(), self.current
         match message:
             case WorkerReady():
@@ -243,7 +243,7 @@ class Scheduler:
                 if job:
                     fix = "resume continues from the last checkpoint"
                     job.fail(job.data_version, f"the training process {message}; {fix}")
-            case TrainResult(data_version) if job and data_version == job.data_version:
+            case TrainReply(data_version) if job and data_version == job.data_version:
                 job.stage = message.stage or job.stage
                 if message.failure:
                     job.fail(data_version, message.failure)

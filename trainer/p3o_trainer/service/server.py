@@ -215,6 +215,7 @@ class Server:
                 return messages.Weights(self._scheduler.policy_file(name).read_bytes())
             case messages.Open():
                 self._scheduler.open(str(name), request, client.paired_as)
+                self._upload_thread.submit(self._scheduler.jobs[str(name)].copy.find_damage)
                 self._changed = True
                 return messages.Done()
         return self._serve_job(client, str(name), request)

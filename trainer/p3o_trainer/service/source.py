@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.auth import digest
-from p3o_teleop.protocol.messages import METHOD_NAMES, Plan, require_method
+from p3o_teleop.protocol.messages import Plan
+from p3o_teleop.protocol.options import METHOD_NAMES, require_method
 from p3o_teleop.protocol.sources import FOREIGN_METHODS, require_foreign_method, source_name
 from p3o_teleop.utils.files import write_atomically
 from p3o_teleop.utils.plugins import is_plugin

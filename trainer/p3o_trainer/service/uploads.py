@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 
 from p3o_datasets import (
     EPISODE_BYTES_LIMIT,
+    DamagedError,
     Episode,
     Labels,
     create_store,
@@ -34,7 +35,7 @@ class Contents(NamedTuple):
 
 
 class StoreCopy:
-    """One thread calls `take` and `remove`. The server's thread may use everything else."""
+    """One thread calls `find_damage`, `take` and `remove`. Another may use everything else."""
 
     def __init__(self, path: Path, variant: Variant) -> None:
         self.path, self._variant = path, variant
@@ -43,7 +44,10 @@ class StoreCopy:
         # A damaged episode has an empty version, so its client sends it again or removes it.
         self._versions = dict.fromkeys(store.ids(), EpisodeVersion())
         self._episodes: dict[str, Episode] = {}
-        self._publish(store.everything())
+        self._unchecked = store.everything()
+        self._publish(self._unchecked)
+        self.repairs = 0
+        """The number of episodes in which `find_damage` has found a damaged chunk."""
         self._expected: str | None = None
         self.behind_since = 0.0
 
@@ -70,6 +74,17 @@ class StoreCopy:
         finally:
             self._publish([])
         return messages.Done()
+
+    def find_damage(self) -> None:
+        """Check the chunks of the episodes that were on disk at the start, unless that is done."""
+        unchecked, self._unchecked = self._unchecked, []
+        for episode in unchecked:
+            try:
+                episode.check()
+            except DamagedError:
+                self._versions[episode.id] = EpisodeVersion()
+                self.repairs += 1
+                self._publish([])
 
     def take(self, piece: messages.Upload) -> messages.Received:
         limit = EPISODE_BYTES_LIMIT if piece.labels_of is None else FILE_BYTES_LIMIT

@@ -12,14 +12,8 @@ from msgspec.structs import asdict, replace
 
 from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.messages import (
-    Device,
-    Failure,
-    RoundResult,
-    TrainRequest,
-    TrainResult,
-    WorkerReady,
-)
+from p3o_teleop.protocol.messages import Failure, RoundResult, TrainReply, TrainRequest, WorkerReady
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.spec import SELECTION_SEEDS
 from p3o_teleop.utils.processes import Parent
 from p3o_trainer.rounds import read_rounds, round_policy, unmeasured_round, write_rounds
@@ -46,7 +40,7 @@ class Worker:
         self._lock: BaseFileLock | None = None
         self._run = self._data_version = ""
 
-    def work(self, request: TrainRequest) -> TrainResult:
+    def work(self, request: TrainRequest) -> TrainReply:
         """Do one step of the request. A failure leaves the run at its last checkpoint."""
         try:
             return self._follow(request)
@@ -56,7 +50,7 @@ class Worker:
             traceback.print_exc()
             reason = f"training crashed: {error!r}"
         self.close()
-        return TrainResult(request.data_version, failure=reason)
+        return TrainReply(request.data_version, failure=reason)
 
     def close(self) -> None:
         runner, self._runner, self._run, self._data_version = self._runner, None, "", ""
@@ -67,7 +61,7 @@ class Worker:
         if self._lock:
             self._lock.release()
 
-    def _follow(self, request: TrainRequest) -> TrainResult:
+    def _follow(self, request: TrainRequest) -> TrainReply:
         from p3o_datasets import open_store
 
         if self._runner is None or request.run != self._run or not Path(request.run).exists():
@@ -90,7 +84,7 @@ class Worker:
             )
         if self._data_version and not request.train:
             runner.save()
-        return TrainResult(request.data_version, runner.stage, done=request.train and runner.done)
+        return TrainReply(request.data_version, runner.stage, done=request.train and runner.done)
 
     def _open(self, request: TrainRequest) -> "Runner":
         from p3o_trainer.config import RunConfig
