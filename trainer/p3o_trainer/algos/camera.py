@@ -32,11 +32,13 @@ def search_camera(drive: Drive) -> Tensor:
     camera is then scored by table look-ups, so that thousands can be tried.
     """
     distances = drive.distances(drive.path, project(OVERHEAD_CAMERA.inverse(), _PROBES))
-    labels = ((HALF_WIDTH - distances) / 1.5).sigmoid()
+    # Some variants show the road's surface, and others only its edges.
+    inside = HALF_WIDTH - distances
+    labels = torch.stack([(inside / 1.5).sigmoid(), 3 * (-(inside / 2.5).square()).exp()], 2)
     features = _whitened_features(drive.frames)
-    covariances = (labels - labels.mean(0)).T @ features.flatten(1)
+    covariances = torch.einsum("npl,ncf->pclf", labels - labels.mean(0), features)
     # A border of zeros stands for everything outside the frame.
-    table = pad(covariances.view(len(_PROBES), _CELLS, _CELLS, -1), (0, 0, 1, 1, 1, 1))
+    table = pad(covariances.reshape(len(_PROBES), _CELLS, _CELLS, -1), (0, 0, 1, 1, 1, 1))
     table, side = table.flatten(0, 2), _CELLS + 2
     probes, starts = pad(_PROBES, (0, 1), value=1.0).T, torch.arange(len(_PROBES)) * side**2
 
@@ -76,15 +78,17 @@ def _starting_warps() -> Tensor:
 
 
 def _whitened_features(frames: Tensor) -> Tensor:
-    """Return colour and texture in each cell, less what never changes: (frames, cells, 10)."""
+    """Return colour and texture in each cell, less what never changes: (frames, cells, 11)."""
     features = torch.cat([_features(batch) for batch in torch.split(frames, 16)])
     features -= features.mean(0)
+    # Dim and foggy parts of the frame should count as much as clear ones.
+    powers = features.square().mean(0)
+    features /= (powers + 0.05 * powers.mean(0) + 1e-12).sqrt()
     flat = features.flatten(0, 1)
     variances, axes = torch.linalg.eigh(flat.T @ flat / len(flat))
     features = features @ (axes / (variances + 1e-3 * variances.max() + 1e-12).sqrt())
-    # Dim and foggy parts of the frame should count as much as clear ones.
-    spread: Tensor = (features.square().mean((0, 2), keepdim=True) + 0.05).sqrt()
-    return features / spread
+    whitened: Tensor = features / (features.square().mean((0, 2), keepdim=True) + 0.05).sqrt()
+    return whitened
 
 
 def _features(frames: Tensor) -> Tensor:
@@ -97,7 +101,11 @@ def _features(frames: Tensor) -> Tensor:
     saturation = (colours - colours.mean(1, keepdim=True)).square().mean(1, keepdim=True).sqrt()
     contrast = (colours - usual).square().sum(1, keepdim=True).sqrt()
     nearby_edges = avg_pool2d(edges.mean(1, keepdim=True), 7, 1, 3, count_include_pad=False)
-    return torch.cat([colours, saturation, contrast, edges, nearby_edges], 1).flatten(2).mT
+    # In the dark, noise hides the edges between pixels, but not the change of hue between cells.
+    down, across = torch.gradient(colours / (colours.mean(1, keepdim=True) + 0.03), dim=(2, 3))
+    hue_edges = (down.abs() + across.abs()).sum(1, keepdim=True).sqrt()
+    features = [colours, saturation, contrast, edges, nearby_edges, hue_edges]
+    return torch.cat(features, 1).flatten(2).mT
 
 
 class Geometry(NamedTuple):

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
+from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similarity, interpolate
 
 from p3o_teleop.spec import SIZE
 from p3o_trainer.algos.camera import refine_geometry, search_camera
@@ -36,9 +36,9 @@ _STEPS_PER_UPDATE = 6
 _REFINE_AT = (0.12, 0.28, 0.46)
 """The progress at which the geometry is refined. Until the first, the segmenter has no context."""
 _HELD_OUT_RUN, _HELD_OUT_EVERY = 12, 7
+_MIN_CORRELATION, _MIN_RECALL = 0.5, 0.75
 _TOLERANCE, _MIN_FIT_BY_COLOUR = 16, 0.7
 _PIXELS = pixel_centres(SIZE, SIZE)
-_POINTS = OVERHEAD.flatten(0, 1)
 _PATH_COLOUR = torch.tensor([255.0, 0.0, 200.0])
 
 
@@ -80,7 +80,7 @@ class RoadFitter(Learner):
         self.held_out = torch.cat(runs) % _HELD_OUT_EVERY == _HELD_OUT_EVERY // 2
         # A short correction may be the only sight of something, so it is sampled more often.
         shares = torch.cat([torch.full((len(run),), len(run) ** -0.5) for run in runs])
-        self.sampling = shares * ~self.held_out
+        self.sampling, self.trusted = shares * ~self.held_out, torch.ones_like(self.held_out)
 
         parts = list(materials.agent.modules())
         (self.agent_prompt,) = (part for part in parts if isinstance(part, RoadPrompt))
@@ -109,7 +109,8 @@ class RoadFitter(Learner):
 
     @torch.no_grad()
     def assess(self) -> Fit:
-        fit = self._fit(self._logits(self.frames[self.held_out]), self.labels[self.held_out])
+        rows = self.held_out & self.trusted
+        fit = self._fit(self._logits(self.frames[rows]), self.labels[rows])
         problem = (
             f"the frames show no road along the path that the actions drive (fit {fit:.2f}, "
             f"needs {MIN_FIT}); check that each action belongs to its frame, that the episode "
@@ -135,7 +136,7 @@ class RoadFitter(Learner):
         return torch.cat([marked, painted.repeat_interleave(zoom, 0).repeat_interleave(zoom, 1)], 1)
 
     def _step(self, progress: float) -> float:
-        rows = torch.multinomial(self.sampling, self.stage.minibatch_size, replacement=True)
+        rows = torch.multinomial(self.sampling * self.trusted, self.stage.minibatch_size, True)
         frames, camera = self.frames[rows].float(), self.prompt.camera
         weights = self._weights(camera)
         if len(self.transforms) > 1 and torch.rand(()) < self.stage.augmentation:
@@ -155,25 +156,43 @@ class RoadFitter(Learner):
         if not self.refinements:
             self.transforms = self._harmless_transforms()
         roads = [self._logits(drive.frames[::2]).sigmoid() for drive in self.drives]
-        main, *others = (_every_other(drive) for drive in self.drives)
-        camera, line, error = refine_geometry(main, roads[0], self.prompt.camera, fit_camera=True)
-        # A segmenter with context can invent road, and frames then agree less.
-        if error < 0.9 * self.error and camera.isfinite().all():
+        self.refinements += 1
+        main, *others = (_only(drive, slice(None, None, 2)) for drive in self.drives)
+        kept = self.trusted[: len(self.drives[0].frames) : 2]
+        main, road = _only(main, kept), roads[0][kept]
+        camera, line, error = refine_geometry(main, road, self.prompt.camera, fit_camera=True)
+        # A segmenter with context can invent road, and frames then agree less. One without it
+        # finds no road between two painted lines, and so misplaces the middle.
+        found = sample(road, project(camera, OVERHEAD))
+        seen = self._weights(camera, outside=0.0)
+        correlation = _correlation(found * seen, _labels(main, line, edge=0.5) * seen)
+        if error < 0.9 * self.error and correlation >= _MIN_CORRELATION:
             lines = [line] + [
                 refine_geometry(drive, road, camera, fit_camera=False).centre_line
                 for drive, road in zip(others, roads[1:], strict=True)
             ]
             self.error = error
             self._use(camera, lines, edge=0.5)
-            self._remember_colours()
-        self.refinements += 1
+            self._distrust_labels(roads)
+        self._remember_colours()
 
     def _use(self, camera: Tensor, lines: list[Tensor], edge: float) -> None:
-        """Take a camera, and label the road along these lines with an edge this soft."""
         self.prompt.camera[:] = camera
         pairs = zip(self.drives, lines, strict=True)
-        distances = torch.cat([drive.distances(line, _POINTS) for drive, line in pairs])
-        self.labels = ((HALF_WIDTH - distances) / edge).sigmoid().view(-1, *OVERHEAD.shape[:2])
+        self.labels = torch.cat([_labels(drive, line, edge) for drive, line in pairs])
+
+    def _distrust_labels(self, roads: list[Tensor]) -> None:
+        """Leave out frames with little road under their labels, as after a slide on the grass."""
+        pixels = project(self.prompt.camera, OVERHEAD)
+        found = [
+            sample(road, pixels).repeat_interleave(2, 0)[: len(drive.frames)]
+            for drive, road in zip(self.drives, roads, strict=True)
+        ]
+        labels = self.labels * self._weights(self.prompt.camera, outside=0.0)
+        recall = (torch.cat(found) * labels).sum((1, 2)) / (labels.sum((1, 2)) + 1)
+        # Each episode may look different, and a new look is the one that most needs learning.
+        parts = recall.split_with_sizes([len(each) for each in found])
+        self.trusted = torch.cat([part >= _MIN_RECALL * part.median() for part in parts])
 
     def _remember_colours(self) -> None:
         """Let the prompt fall back on colour in unfamiliar episodes, if that works in these."""
@@ -181,8 +200,8 @@ class RoadFitter(Learner):
         palettes = prompt.palette_of(self.frames, torch.ones(len(self.frames), 1))
         prompt.palettes[:] = palettes[torch.linspace(0, len(palettes) - 1, PALETTES).long()]
         count = len(self.drives[0].frames)
-        usual = palettes[:count].mean(0, keepdim=True)
-        fit = self._fit(by_colour(self.frames[:count:8], usual), self.labels[:count:8])
+        frames, usual = self.frames[:count:8], palettes[:count].mean(0, keepdim=True)
+        fit = self._fit(by_colour(frames, usual), prompt.road_at(self._logits(frames), OVERHEAD))
         prompt.tolerance.fill_(_TOLERANCE if fit >= _MIN_FIT_BY_COLOUR else 255)
 
     def _fit(self, logits: Tensor, labels: Tensor) -> float:
@@ -217,8 +236,20 @@ class RoadFitter(Learner):
         return torch.where(project(camera, OVERHEAD).abs().amax(2) < 1, 1.0, outside)
 
 
-def _every_other(drive: Drive) -> Drive:
-    return Drive(drive.frames[::2], drive.poses[::2], drive.places[::2], drive.path)
+def _labels(drive: Drive, line: Tensor, edge: float) -> Tensor:
+    """Return each frame's road map, if the road follows `line` and has an edge this soft."""
+    inside = HALF_WIDTH - drive.distances(line, OVERHEAD.flatten(0, 1))
+    return (inside / edge).sigmoid().view(-1, *OVERHEAD.shape[:2])
+
+
+def _correlation(maps: Tensor, others: Tensor) -> float:
+    """Return how alike two sets of maps are, apart from what is the same in every frame."""
+    changes = ((each - each.mean(0)).flatten() for each in (maps, others))
+    return float(cosine_similarity(*changes, dim=0))
+
+
+def _only(drive: Drive, rows: slice | Tensor) -> Drive:
+    return Drive(drive.frames[rows], drive.poses[rows], drive.places[rows], drive.path)
 
 
 def _transforms() -> list[Tensor]:
@@ -248,15 +279,14 @@ class Muon:
     """
 
     def __init__(self, network: nn.Module) -> None:
-        self._network = network
-        self._momenta = [torch.zeros_like(weight) for weight in network.parameters()]
+        self._weights = list(network.parameters())
+        self._momenta = list(map(torch.zeros_like, self._weights))
 
     def step(self, loss: Tensor, rate: float) -> None:
-        self._network.zero_grad()
-        torch.autograd.backward(loss)
-        for weight, momentum in zip(self._network.parameters(), self._momenta, strict=True):
-            if weight.grad is not None:
-                direction = weight.grad.lerp(momentum.lerp_(weight.grad, 0.15), 0.85)
+        gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
+        for weight, gradient, momentum in zip(self._weights, gradients, self._momenta, strict=True):
+            if gradient is not None:
+                direction = gradient.lerp(momentum.lerp_(gradient, 0.15), 0.85)
                 weight.data.sub_(_orthogonalised(direction), alpha=rate)
 
 

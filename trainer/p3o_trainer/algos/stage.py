@@ -178,7 +178,9 @@ class Stage(Struct, frozen=True, kw_only=True):
     patience_from: float = float("-inf")
     """`patience` applies only once the best score is this high."""
     needed_below: float = float("inf")
-    """Skip the stage if the best score is already this high or, offline, if a fit was good."""
+    """Skip the stage if the best score is already this high."""
+    needed_below_fit: float = float("inf")
+    """Offline, skip the stage if the fit is already this good, and never keep a worse fit."""
 
     @property
     def resumable(self) -> bool:

@@ -193,7 +193,8 @@ class Runner:
             try:
                 self._train(self.method.stages[self.state.stage])
             except NoDataError as lack:
-                say(f"{self.stage} skips a part: {lack}")
+                if self.method.stages[self.state.stage].needed_below == math.inf:
+                    say(f"{self.stage} skips a part: {lack}")
                 self.state.fit = None
                 self._enter(self.state.stage + 1)
             except DamagedError:
@@ -255,7 +256,8 @@ class Runner:
     def _train(self, stage: Stage) -> None:
         state, started, losses = self.state, time.perf_counter(), []
         is_met = (self.best_score or 0) >= stage.needed_below
-        if not state.updates and (is_met or (state.fit and math.isfinite(stage.needed_below))):
+        is_fitted = state.fit is not None and state.fit >= stage.needed_below_fit
+        if not state.updates and (is_met or is_fitted):
             self._enter(state.stage + 1)
             return
         is_due, stats = False, defaultdict[str, list[float]](list)
@@ -284,7 +286,7 @@ class Runner:
                 stats["fit"] = [fit.value]
             scores = self._score() if self.budget.scores and (is_due or is_over) else None
             if is_over and not self.budget.scores:
-                self._selector.keep_unscored(fit, state)
+                self._selector.keep_unscored(fit, stage, state)
             self._log(scores, fmean(losses) if losses else None, rate, stats)
         if is_over or (is_due and self.progress >= 1):
             self._enter(state.stage + 1)

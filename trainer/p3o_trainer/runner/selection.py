@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from p3o_teleop.envs.target import Target, load_target
 from p3o_teleop.spec import SELECTION_SEEDS
 from p3o_teleop.utils.files import write_atomically
-from p3o_trainer.algos.stage import Fit
+from p3o_trainer.algos.stage import Fit, Stage
 from p3o_trainer.envs.vector import Monitor, score_batch
 from p3o_trainer.evaluation.statistics import Scores, summarise
 from p3o_trainer.methods import Method
@@ -71,8 +71,11 @@ class Selector:
             return 0.0
         return float((scores - best).std(ddof=1) / math.sqrt(len(best)))
 
-    def keep_unscored(self, fit: Fit | None, state: TrainState) -> None:
+    def keep_unscored(self, fit: Fit | None, stage: Stage, state: TrainState) -> None:
         """Offline, keep the agent unless its fit is poor and something was kept before it."""
+        is_retry = math.isfinite(stage.needed_below_fit) and not state.problem
+        if is_retry and fit is not None and state.fit is not None and fit.value < state.fit:
+            return
         is_poor = fit is not None and fit.problem is not None
         if not is_poor or (state.fit is None and state.problem is None):
             write_atomically(self._run.best, encode_policy(self._agent, self._run.variant))
