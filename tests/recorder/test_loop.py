@@ -18,7 +18,7 @@ def linked_rig(make_rig, tmp_path):
         rig.close()
 
 
-def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_train_on_store(linked_rig):
+def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_are_usable(linked_rig):
     rig, link = linked_rig, linked_rig.app.link
     rig.app.open("Correct")
     client = rig.session.autopilot.client
