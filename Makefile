@@ -11,7 +11,7 @@ demo: .venv/.product
 	$(BIN)/p3o demo
 
 test: .venv/.tools
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 test-quick: .venv/.tools
 	$(BIN)/pytest $(QUICK_TESTS)
