@@ -1,7 +1,9 @@
 """Exported graphs, run by onnxruntime, against the agents that they came from."""
 
+import runpy
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -9,7 +11,7 @@ import torch
 
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.variants import BUILT_IN
-from p3o_trainer import export, load_policy
+from p3o_trainer import evaluate, export, load_policy
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.envs.source import painter_for
 from p3o_trainer.methods import METHODS
@@ -65,7 +67,6 @@ def with_road_prompt_in_unfamiliar_colours():
 
 
 AGENTS = {
-    "plain": lambda: load_policy("source").agent,
     "clone": clone,
     "paper": lambda: PromptedAgent(PolicyConfig(96, actions="gaussian")),
     "lusr": lambda: ContentAgent(GAUSSIAN),
@@ -100,6 +101,15 @@ def test_the_graph_acts_as_the_agent_does_on_every_frame(make, lap):
         ours.append(action)
         theirs.append(policy(frame))
     assert np.abs(np.subtract(ours, theirs)).max() < 0.02 * np.std(theirs, 0).max()
+
+
+def test_the_example_scores_an_exported_policy_as_evaluate_does(monkeypatch):
+    export("source", "policy.onnx")
+    env = gymnasium.make("p3o_teleop:P3O/CarRacing-v0", variant="env0")
+    monkeypatch.setattr(gymnasium, "make", lambda _: env)
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "onnx_drive.py"))
+    (score,) = example["main"](["policy.onnx", "--tracks=1"])
+    assert score == pytest.approx(evaluate("source", tracks=1).mean, abs=5)
 
 
 def test_code_that_cannot_be_traced_gets_one_line_and_no_file():

@@ -4,6 +4,8 @@ import base64
 import io
 import json
 import pickle
+import re
+import shlex
 import time
 from contextlib import closing, suppress
 from copy import deepcopy
@@ -19,11 +21,13 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
+from p3o_teleop.cli import main
 from p3o_teleop.errors import BadInputError, TooLowError
 from p3o_teleop.spec import DISCRETE_ACTIONS, HIGH, LOW
 from p3o_trainer import evaluate, load_policy, transfer
 from p3o_trainer.api import train
 from p3o_trainer.config import RunConfig
+from p3o_trainer.experiments.running import CellCounts, run_experiment
 from p3o_trainer.policy_files import read_policy
 from p3o_trainer.runner.runner import Runner
 
@@ -242,3 +246,31 @@ def test_a_run_holds_its_checkpoint_and_refuses_another(store):
     own = evaluate(source, "env6", 1, engine="fast")
     Path("model.zip").unlink()
     assert evaluate("run", tracks=1, engine="fast") == own
+
+
+def test_the_manuals_examples_run_and_the_exported_graph_acts_as_the_run(store, lap):
+    saved(policy_kwargs=SMALL | {"ortho_init": False})
+    page, variables = Path(__file__).parents[2] / "docs" / "own-policy.md", {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if code.startswith("# mine.py"):
+            Path("mine.py").write_text(code)
+        elif language == "python":
+            exec(code, variables)
+        elif language == "sh":
+            for line in code.splitlines():
+                main(shlex.split(line)[1:])
+    assert Path("run.mp4").exists()
+
+    policy, state = load_policy("run"), 0 * variables["state"]
+    ours, theirs = [], []
+    for frame in lap.observations[:100]:
+        action, state = variables["session"].run(None, {"frame": frame, "state": state})
+        ours.append(action)
+        theirs.append(policy(frame))
+    assert np.abs(np.subtract(ours, theirs)).max() < 0.02 * np.std(theirs, 0).max()
+
+    main(["eval", "mine.py:Mine", "mine", "--source", "mine.py:Mine", "--tracks", "1", "--engine", "fast"])
+    sources = 'source = ["model.zip:skip=8", "mine.py:Mine"]\n'
+    grid = 'method = "zero-shot"\nvariant = "env2"\nframes = 5000\ntracks = 1\n'
+    Path("grid.toml").write_text(sources + grid)
+    assert run_experiment(Path("grid.toml"), Path("results"), workers=1) == CellCounts(finished=2)

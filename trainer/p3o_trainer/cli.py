@@ -149,6 +149,7 @@ def evaluate(
     engine: Engine = "gymnasium",
     source: str | None = None,
     method: str | None = None,
+    video: Path | None = None,
     json: bool = False,
 ) -> None:
     """Score a policy over standard 1,000-frame episodes, or compare several on the same tracks.
@@ -163,8 +164,11 @@ def evaluate(
         engine: Gymnasium's Box2D, or the fast simulator.
         source: The FILE.py:NAME that the run was given, if its source is a ForeignPolicy.
         method: The FILE.py:NAME that the run was given, if that method has its own Agent class.
+        video: Film the episodes, as a new FILE.mp4 or FILE.gif, or a folder with a GIF per track.
         json: Write the result as JSON.
     """
+    if video and len(policies) > 1:
+        raise BadInputError("--video films one policy; give each its own command")
     if not policies:
         raise BadInputError('give a policy to score, such as a run or "source"')
     from p3o_trainer.evaluation import comparison, scoring
@@ -175,7 +179,7 @@ def evaluate(
         comparison.compare_policies(policies, variant, json=json, **options)
         return
     with redirect_stdout(sys.stderr):
-        scores = scoring.evaluate(policies[0], variant, **options)
+        scores = scoring.evaluate(policies[0], variant, video=video, **options)
     if tracks == 1:
         line = f"{scores.mean:.1f} on track {first_seed} (one track gives no interval)"
     else:

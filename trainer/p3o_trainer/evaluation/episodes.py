@@ -11,6 +11,7 @@ from p3o_teleop.envs.laps import FINISHED_SHARE, GIVE_UP_FRAMES
 from p3o_teleop.envs.target import Step, TargetEnv
 from p3o_teleop.spec import EPISODE_FRAMES, Actions, Pixels
 from p3o_trainer.evaluation.policy import LoadedPolicy
+from p3o_trainer.evaluation.video import Shot
 from p3o_trainer.nets.agent import Agent, Observation
 
 _ROUNDING_MARGIN = 1e-4
@@ -33,15 +34,18 @@ class Result(NamedTuple):
 class ScoredEpisode:
     """A standard episode, and more frames for as long as an unfinished lap gains new tiles."""
 
-    def __init__(self, env: TargetEnv, seed: int) -> None:
+    def __init__(self, env: TargetEnv, seed: int, shots: list[Shot] | None = None) -> None:
+        """`advance` adds each scored frame to `shots`, if that is given."""
         env.reset(seed)
-        self.env = env
+        self.env, self._shots = env, shots
         self.result: Result | None = None
         self._score = self._share = 0.0
         self._last_gain = 0
 
     def advance(self, action: Actions) -> None:
         self._count(self.env.advance(action))
+        if self._shots is not None and self.env.frame <= EPISODE_FRAMES:
+            self._shots.append((self.env.picture(), self._score))
 
     def hold(self, action: Actions, frames: int) -> None:
         for step in self.env.hold(action, frames):
@@ -72,8 +76,10 @@ class ScoredEpisode:
             self.result = Result(self._score, None)
 
 
-def drive_alone(policy: Policy, env: TargetEnv, seed: int) -> Result:
-    episode = ScoredEpisode(env, seed)
+def drive_alone(
+    policy: Policy, env: TargetEnv, seed: int, shots: list[Shot] | None = None
+) -> Result:
+    episode = ScoredEpisode(env, seed, shots)
     policy.reset()
     while episode.result is None:
         if isinstance(policy, LoadedPolicy) and not policy.decides:

@@ -1,7 +1,7 @@
 """Scores a policy on standard episodes, using every core."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import get_args
@@ -19,6 +19,7 @@ from p3o_teleop.envs.target import (
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.spec import DRIVING_SEEDS, SELECTION_SEEDS, TEST_SEEDS, TRAINING_SEEDS
 from p3o_teleop.utils.console import progress_bar
+from p3o_teleop.utils.files import PathLike
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_teleop.utils.processes import spread, usable_cores
 from p3o_teleop.variants import BUILT_IN
@@ -26,8 +27,10 @@ from p3o_trainer.envs.vector import score_batch
 from p3o_trainer.evaluation.episodes import Policy, Result, drive_alone, drive_together
 from p3o_trainer.evaluation.policy import LoadedPolicy, load_policy
 from p3o_trainer.evaluation.statistics import Scores, summarise
+from p3o_trainer.evaluation.video import Shot, open_video
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.foreign import ForeignPolicy
+from p3o_trainer.nets.sb3 import SB3Policy
 from p3o_trainer.policy_files import AGENTS, PolicyLike, encode_policy, wrap_foreign
 from p3o_trainer.threads import at_most_threads, use_threads
 
@@ -65,13 +68,14 @@ def evaluate(
     engine: Engine = "gymnasium",
     source: str | None = None,
     method: str | None = None,
+    video: PathLike | None = None,
     cores: int | None = None,
     show_progress: bool = True,
 ) -> Evaluation:
     """Score a run, a policy file, "source", FILE.py:NAME, or a callable like `load_policy`'s.
 
     The variant defaults to the one that the policy learned. `source` and `method` are as for
-    `load_policy`.
+    `load_policy`. `video` is a new MP4 file, GIF file or folder in which to film the episodes.
     """
     if not 1 <= tracks <= TRACK_LIMIT or not 0 <= first_seed < 2**62:
         raise BadInputError(f"give 1 to {TRACK_LIMIT:,} tracks, and a first seed from 0 to 2⁶²")
@@ -89,7 +93,10 @@ def evaluate(
     speedup = _FAST_SPEEDUP if size > 1 and engine == "fast" else 1
     worthwhile = min(tracks // (_TRACKS_PER_PROCESS * speedup), len(batches))
     processes = min(cores, tracks // 2 if target.variant.environment else worthwhile)
-    if processes > 1 and (recipe := _recipe(policy, loaded)):
+    results: Iterable[list[Result]]
+    if video is not None:
+        results = _film(loaded, target, engine, seeds, video)
+    elif processes > 1 and (recipe := _recipe(policy, loaded)):
         results = spread(partial(_score_in_worker, recipe, target, engine), batches, processes)
     else:
         results = (_score(loaded, target, engine, batch) for batch in batches)
@@ -156,7 +163,10 @@ def _recipe(named: object, loaded: Policy) -> _Recipe | None:
     if _names_code(named):
         return str(named), None, None
     if type(loaded) is LoadedPolicy and (
-        loaded.source or loaded.method or type(loaded.agent) in AGENTS.values()
+        loaded.source
+        or loaded.method
+        or type(loaded.agent) in AGENTS.values()
+        or type(loaded.agent.action_set) is SB3Policy
     ):
         # Send the weights, since a run that is still training may replace its best policy.
         return encode_policy(loaded.agent, loaded.variant), loaded.source, loaded.method
@@ -179,6 +189,17 @@ def _score(policy: Policy, target: Target, engine: Engine, seeds: Sequence[int])
     if isinstance(policy, LoadedPolicy) and len(seeds) > 1:
         return drive_together(policy, envs, seeds)
     return [drive_alone(policy, env, seed) for env, seed in zip(envs, seeds, strict=True)]
+
+
+def _film(
+    policy: Policy, target: Target, engine: Engine, seeds: Sequence[int], video: PathLike
+) -> Iterator[list[Result]]:
+    with open_video(video, len(seeds)) as add_episode:
+        env = target.make_env(engine)
+        for seed in seeds:
+            shots: list[Shot] = []
+            yield [drive_alone(policy, env, seed, shots)]
+            add_episode(seed, shots)
 
 
 @cache
