@@ -258,7 +258,7 @@ def test_the_manuals_examples_run_and_the_exported_graph_acts_as_the_run(store, 
             exec(code, variables)
         elif language == "sh":
             for line in code.splitlines():
-                main(shlex.split(line)[1:])
+                main(shlex.split(line)[1:] + ["--tracks=1"] * line.startswith("p3o eval"))
     assert Path("run.mp4").exists()
 
     policy, state = load_policy("run"), 0 * variables["state"]
@@ -269,7 +269,19 @@ def test_the_manuals_examples_run_and_the_exported_graph_acts_as_the_run(store, 
         theirs.append(policy(frame))
     assert np.abs(np.subtract(ours, theirs)).max() < 0.02 * np.std(theirs, 0).max()
 
-    main(["eval", "mine.py:Mine", "mine", "--source", "mine.py:Mine", "--tracks", "1", "--engine", "fast"])
+    main(
+        [
+            "eval",
+            "mine.py:Mine",
+            "mine",
+            "--source",
+            "mine.py:Mine",
+            "--tracks",
+            "1",
+            "--engine",
+            "fast",
+        ]
+    )
     sources = 'source = ["model.zip:skip=8", "mine.py:Mine"]\n'
     grid = 'method = "zero-shot"\nvariant = "env2"\nframes = 5000\ntracks = 1\n'
     Path("grid.toml").write_text(sources + grid)
