@@ -66,7 +66,7 @@ class Agent(nn.Module):
 
     @torch.no_grad()
     def observe(
-        self, frames: Pixels, actions: Tensor, first: Tensor, last: Observation | None
+        self, frames: Pixels | Tensor, actions: Tensor, first: Tensor, last: Observation | None
     ) -> Observation:
         """Take in the frames of one decision. `actions` are the mean of those applied since `last`.
 
@@ -84,7 +84,9 @@ class Agent(nn.Module):
             stack_onto(last.images if last else None, images, first, self.config.stack), state
         )
 
-    def preprocess(self, frames: Pixels, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def preprocess(
+        self, frames: Pixels | Tensor, actions: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return the images for `perceive`, and the next state, which starts as zeros."""
         return to_images(frames, self.config).to(self.device), state
 

@@ -37,7 +37,7 @@ class _EveryFrame(nn.Module):
         self.sizes = [1, 3, agent.state_size, images.numel() if self.stack_shape else 0]
 
     def forward(self, frame: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        count, action, recurrent, images = state[None].split(self.sizes, 1)
+        count, action, recurrent, images = state[None].split_with_sizes(self.sizes, 1)
         last = Observation(images.view(self.stack_shape or (1, 0)).byte(), recurrent)
         seen = self.agent.observe(frame[None], action, count[0] == 0, last)
         parts = [self.agent.act(seen.images).float(), seen.state]

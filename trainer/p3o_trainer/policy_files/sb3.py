@@ -121,7 +121,7 @@ def _actor_weights(data: dict[str, Any], saved: bytes) -> dict[str, Tensor]:
 
 def _input_of(data: dict[str, Any], grey: str | None, system: bytes) -> dict[str, object]:
     space = data["observation_space"]
-    shape = space.get("_shape") or space.get("shape") or ()
+    shape: list[int] = space.get("_shape") or space.get("shape") or []
     if len(shape) != 3:
         described = f"of shape {tuple(shape)}" if shape else space[":type:"]
         raise _UnsupportedError(f"its observation, {described}, is not an image")
