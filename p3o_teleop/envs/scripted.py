@@ -99,8 +99,11 @@ class ScriptedDriver:
 class ScriptedSupervisor:
     """Watches another driver and takes over late, as a person does. Call `act` on every frame."""
 
-    def __init__(self, seed: int, *, analog: bool = False) -> None:
+    def __init__(
+        self, seed: int, *, analog: bool = False, frame_limit: int = TAKEOVER_FRAME_LIMIT
+    ) -> None:
         self._seed, self._analog = seed, analog
+        self._frame_limit = min(frame_limit, TAKEOVER_FRAME_LIMIT)
         self._driver: ScriptedDriver | None = None
         self._frame = self._trouble_frames = self._calm_frames = 0
         self._takeover_frames = 0
@@ -124,7 +127,7 @@ class ScriptedSupervisor:
     @property
     def has_had_enough(self) -> bool:
         """Whether to end the episode here, so that the agent learns before it is corrected more."""
-        return self._takeover_frames >= TAKEOVER_FRAME_LIMIT
+        return self._takeover_frames >= self._frame_limit
 
     def _in_trouble(self, track: Track, pose: Pose) -> bool:
         tile, distance = nearest_tile(track, pose)

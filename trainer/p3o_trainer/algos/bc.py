@@ -23,6 +23,8 @@ class BC(Stage, frozen=True, kw_only=True):
     """The standard deviation of noise in the scene, in levels. It hides the ground's pattern."""
     mirror: bool = False
     """Mirror half of each minibatch, so that the agent learns to turn both ways."""
+    takeover_weight: Positive = 1.0
+    """How much a takeover's frame counts in the loss, relative to any other frame."""
     preference: float = 0.0
     """The weight of a loss that prefers a takeover's actions to those that the agent would take."""
 
@@ -68,7 +70,8 @@ class BCLearner(Learner):
         outputs = self.extras["adapter"](self.agent.forward(percepts)[0])
         distribution = action_set.distribution(outputs)
         log_probs = distribution.log_prob(action_set.to_choices(actions))
-        loss = -log_probs.mean()
+        weights = torch.where(takeovers, stage.takeover_weight, 1.0)
+        loss = -(weights * log_probs).sum() / weights.sum()
         if self.corrected:
             margins = log_probs - distribution.log_prob(action_set.to_choices(rejected))
             loss = loss - stage.preference * (logsigmoid(margins) * takeovers).mean()

@@ -8,7 +8,13 @@ import numpy as np
 from p3o_datasets import DriverKind, Episode, Labels, Setup, make_episode
 from p3o_datasets.store.schema import DRIVER_KINDS
 from p3o_teleop.envs.laps import Progress
-from p3o_teleop.envs.scripted import BRAKE_KEY, GAS_KEY, ScriptedDriver, ScriptedSupervisor
+from p3o_teleop.envs.scripted import (
+    BRAKE_KEY,
+    GAS_KEY,
+    TAKEOVER_FRAME_LIMIT,
+    ScriptedDriver,
+    ScriptedSupervisor,
+)
 from p3o_teleop.envs.target import TargetEnv, TargetLike, load_target, play
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track
@@ -45,10 +51,15 @@ def scripted_lap(
 
 
 def supervised_lap(
-    variant: TargetLike, policy: LoadedPolicy, seed: int, lap: int, correcting: Correcting
+    variant: TargetLike,
+    policy: LoadedPolicy,
+    seed: int,
+    lap: int,
+    correcting: Correcting,
+    frame_limit: int = TAKEOVER_FRAME_LIMIT,
 ) -> Episode | None:
     """Have the policy drive under the scripted supervisor. Return None if it never took over."""
-    supervisor = ScriptedSupervisor(_track_seed(seed, lap))
+    supervisor = ScriptedSupervisor(_track_seed(seed, lap), frame_limit=frame_limit)
 
     def choose(env: TargetEnv) -> tuple[Actions, DriverKind] | None:
         assert env.track and env.pose

@@ -38,6 +38,8 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     corrections: Annotated[int, Meta(ge=0, le=1000)] = 0
     """Further episodes that the agent drives under the scripted supervisor, learning after each."""
     correcting: Correcting = "takeovers"
+    takeover_seconds: Annotated[float, Meta(gt=0, le=5000)] | None = None
+    """The corrections end early once the supervisor has driven for this long in all."""
     source: str = "source"
     offline: bool = False
     frames: Annotated[int, Meta(gt=0)] | None = None
