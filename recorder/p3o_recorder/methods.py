@@ -13,8 +13,8 @@ class MethodInfo(NamedTuple):
 
 _METHODS = {
     "p3o-repaint": MethodInfo(
-        "Learns from your driving to make frames look like those that the pretrained policy "
-        "knows, then practises.",
+        "Learns where the road is from the path that you drove, redraws it for the pretrained "
+        "policy, then practises.",
         True,
         True,
     ),
@@ -60,7 +60,7 @@ _METHODS = {
     "zero-shot": MethodInfo("The pretrained policy as it is, with no training.", False, True),
     "random": MethodInfo("An untrained policy, for comparison.", False, False),
     "p3o-repaint-step1": MethodInfo(
-        "Only the first step of p3o-repaint, which learns from your driving.", True, True
+        "Only the first step of p3o-repaint, which learns the road from your driving.", True, True
     ),
     "p3o-repaint-step2": MethodInfo(
         "Only the second step of p3o-repaint, which practises. It ignores your driving.",

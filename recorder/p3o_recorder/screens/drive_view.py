@@ -13,6 +13,7 @@ from p3o_recorder.methods import method_info
 from p3o_recorder.notices import Notice
 from p3o_recorder.recording.autopilots import AgentAutopilot
 from p3o_recorder.recording.session import ENOUGH_FRAMES, EpisodeSummary, Phase, Session
+from p3o_recorder.screens.rounds import last_change
 from p3o_recorder.screens.watch import PreviewHistory
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
@@ -20,6 +21,7 @@ from p3o_recorder.ui.curve import draw_curve, draw_fit, summarise
 from p3o_recorder.ui.layout import BODY, trouble_line
 from p3o_recorder.ui.scene import Shot, draw_decision, draw_shot, shots_of
 from p3o_recorder.ui.theme import GAP
+from p3o_teleop.protocol.messages import State
 from p3o_teleop.spec import FPS
 from p3o_teleop.utils.console import count
 
@@ -113,6 +115,11 @@ class DriveView:
             return Notice(session.slowness, "warning")
         if session.lead_in:
             return Notice("The agent is driving to where it left the road. A countdown follows.")
+        if link and self._agent and session.phase is Phase.READY:
+            if link.status.state is State.TRAINING:
+                return Notice("The agent is still learning. It drives with its best policy so far.")
+            if change := last_change(link.status.rounds):
+                return Notice(change, "success")
         if session.autopilot:
             who = "agent" if self._agent else "scripted driver"
             if driving:

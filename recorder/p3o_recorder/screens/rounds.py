@@ -21,14 +21,14 @@ _COLUMNS = {
 
 
 def last_change(rounds: Sequence[Round]) -> str:
-    """Compare the last two rounds, as in "1 episode: 35% → +12.0 s of corrections: 93%"."""
+    """Compare the last two rounds, or return nothing if either has yet to be measured."""
     pairs = list(zip([None, *rounds], rounds, strict=False))[-2:]
     shown = [
         f"{each.change_from(before)}: {each.result.laps_finished:.0%}"
         for before, each in pairs
         if each.result and each.result.laps_finished is not None
     ]
-    return " → ".join(shown) if len(shown) == len(pairs) else ""
+    return f"Laps finished after {' → '.join(shown)}" if 0 < len(shown) == len(pairs) else ""
 
 
 def table_height(rounds: Sequence[Round]) -> float:

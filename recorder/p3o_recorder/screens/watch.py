@@ -49,6 +49,10 @@ _STAGES = {
     "PPO": "The agent practises on its own, by PPO. Its best version is kept.",
     "cloning": "The agent learns to copy the actions in the recorded episodes.",
 }
+_ROAD_FIT = (
+    "Step 1: the agent learns to see road along the path that was driven. "
+    "If that falls short, it tries matching colours."
+)
 
 
 class PreviewHistory:
@@ -284,14 +288,15 @@ def _describe(status: Status) -> Notice:
             return Notice("The trainer is starting…")
         case State.WAITING:
             return Notice("The agent has learned nothing yet. Drive an episode to start training.")
+        case State.TRAINING if status.stage == "step 1" and "repaint" in status.method:
+            return Notice(_ROAD_FIT)
         case State.TRAINING:
             return Notice(
                 _STAGES.get(status.stage) or method_info(status.method).description or "Training."
             )
         case State.PAUSED:
             return Notice("Training is paused. The agent drives with what it has learned so far.")
-    change = last_change(status.rounds)
-    outcome = f"Laps finished after {change}" if change else f"The run is {status.run}"
+    outcome = last_change(status.rounds) or f"The run is {status.run}"
     ended = (
         "Offline training has finished, with no score"
         if status.offline
