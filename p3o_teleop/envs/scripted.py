@@ -20,8 +20,10 @@ STRAY_DISTANCE, STOPPED_SPEED = 5.0, 10.0
 """The supervisor sees trouble if the car is this far from the centre line, or this slow."""
 REACTION_FRAMES, HOLD_FRAMES = FPS // 5, FPS // 2
 """It takes over once trouble has lasted 0.2 s, and hands back 0.5 s after the trouble ends."""
+RELAPSE_FRAMES = 3 * FPS // 2
+"""If it must take over again this soon, the other driver is lost, and it keeps control."""
 TAKEOVER_FRAME_LIMIT = 5 * FPS
-"""It drives for at most this long in one episode."""
+"""By default, it drives for at most this long in one episode."""
 
 
 class ScriptedDriver:
@@ -102,8 +104,8 @@ class ScriptedSupervisor:
     def __init__(
         self, seed: int, *, analog: bool = False, frame_limit: int = TAKEOVER_FRAME_LIMIT
     ) -> None:
-        self._seed, self._analog = seed, analog
-        self._frame_limit = min(frame_limit, TAKEOVER_FRAME_LIMIT)
+        self._seed, self._analog, self._frame_limit = seed, analog, frame_limit
+        self._handed_back, self._keeps_control = -math.inf, False
         self._driver: ScriptedDriver | None = None
         self._frame = self._trouble_frames = self._calm_frames = 0
         self._takeover_frames = 0
@@ -119,8 +121,9 @@ class ScriptedSupervisor:
             self._driver = ScriptedDriver(
                 self._seed + self._frame, analog=self._analog, waits=False
             )
-        elif self._calm_frames > HOLD_FRAMES:
-            self._driver = None
+            self._keeps_control = self._frame - self._handed_back < RELAPSE_FRAMES
+        elif self._driver and self._calm_frames > HOLD_FRAMES and not self._keeps_control:
+            self._driver, self._handed_back = None, self._frame
         self._takeover_frames += self._driver is not None
         return self._driver.act(track, pose) if self._driver else None
 

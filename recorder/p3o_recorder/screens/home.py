@@ -135,7 +135,8 @@ class HomeScreen(Screen):
             canvas.text("your environment", at, theme.SMALL, theme.MUTED, anchor="center")
         elif (image := _thumbnails.get(key, partial(_thumbnail, *key))) is not None:
             canvas.image(image, picture)
-        canvas.text(variant.name, (picture.x + 2, box.bottom - 14), bold=chosen, width=picture.w)
+        name = variant.name.rpartition(":")[2] if variant.environment else variant.name
+        canvas.text(name, (picture.x + 2, box.bottom - 14), bold=chosen, width=picture.w)
         if chosen:
             canvas.box(box.inflate(4, 4), theme.ACCENT, 10, outline=3)
         canvas.buttons.append((box, partial(self._click, variant)))

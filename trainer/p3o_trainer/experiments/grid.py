@@ -28,6 +28,7 @@ from p3o_trainer.runner.budget import Budget
 CELL_LIMIT = 100_000
 
 _PLURALS = {"methods": "method", "variants": "variant", "seeds": "seed"}
+_OF_CORRECTIONS = ("correcting", "takeover_seconds")
 
 
 def read_grids(path: Path) -> dict[str, list[Cell]]:
@@ -168,7 +169,7 @@ def plan_grids(path: Path) -> dict[str, list[PlannedCell]]:
     planner = Planner(path.parent)
     grids = {title: list(map(planner.plan, cells)) for title, cells in read_grids(path).items()}
     cells, default = [each for grid in grids.values() for each in grid], Cell(variant="")
-    for field in "laps", "driving", "store", "settings", "offline", "corrections", "correcting":
+    for field in "laps", "driving", "store", "settings", "offline", "corrections", *_OF_CORRECTIONS:
         given = [each for each in cells if getattr(each.cell, field) != getattr(default, field)]
         if given and not any(_uses(each, field) for each in given):
             method = given[0].cell.method
@@ -179,6 +180,6 @@ def plan_grids(path: Path) -> dict[str, list[PlannedCell]]:
 def _uses(planned: PlannedCell, field: str) -> bool:
     if field in ("settings", "offline"):
         return bool(planned.method.stages)
-    if field == "correcting" and not planned.cell.corrections:
+    if field in _OF_CORRECTIONS and not planned.cell.corrections:
         return False
     return planned.method.needs_demonstrations and not (field == "driving" and planned.cell.store)

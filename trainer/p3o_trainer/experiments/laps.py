@@ -124,7 +124,7 @@ def record(
     )
     return make_episode(
         setup,
-        "lap" if progress.finished else "kept",
+        "lap" if progress.finished or (step.terminated and not step.left_field) else "kept",
         observations=np.stack(observations),
         actions=np.stack([step.action for step in steps]),
         rewards=np.array([step.reward for step in steps]),

@@ -39,7 +39,7 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Further episodes that the agent drives under the scripted supervisor, learning after each."""
     correcting: Correcting = "takeovers"
     takeover_seconds: Annotated[float, Meta(gt=0, le=5000)] | None = None
-    """The corrections end early once the supervisor has driven for this long in all."""
+    """The supervisor's total time. An episode may use 5 s of it, or its even share if more."""
     source: str = "source"
     offline: bool = False
     frames: Annotated[int, Meta(gt=0)] | None = None

@@ -135,6 +135,7 @@ def _task(group: Group, laps: dict[Lap, Future[bytes]], keep_policy: bool) -> Ta
         ],
         corrections=first.cell.corrections,
         correcting=first.cell.correcting,
+        takeover_seconds=first.cell.takeover_seconds,
         plugin=first.plugin,
         keep_policy=keep_policy,
         code_digest=tasks.code_digest(),

@@ -15,8 +15,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p3o_datasets import Episode, episode_from_bytes, episode_to_bytes
+from p3o_teleop.envs.scripted import TAKEOVER_FRAME_LIMIT
 from p3o_teleop.envs.target import ExternalTarget, Target, load_target
 from p3o_teleop.errors import P3OError, TooLowError
+from p3o_teleop.spec import FPS
 from p3o_teleop.utils.plugins import PluginCode, isolated_imports
 from p3o_teleop.variants import Variant
 from p3o_trainer.api import train
@@ -81,6 +83,7 @@ class Task(Struct):
     episodes: list[bytes]
     corrections: int
     correcting: Correcting
+    takeover_seconds: float | None
     plugin: PluginCode | None
     keep_policy: bool
     code_digest: str
@@ -130,10 +133,16 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
             train(runner, episodes + added, started, show_progress=False)
 
     learn(started)
+    limit = round(FPS * (task.takeover_seconds or 0)) or TAKEOVER_FRAME_LIMIT * task.corrections
+    takeover_frames = 0
     for lap in range(len(episodes), len(episodes) + task.corrections) if episodes else ():
+        share = max(TAKEOVER_FRAME_LIMIT, limit // task.corrections)
+        if (left := min(limit - takeover_frames, share)) <= 0:
+            break
         policy = runner.load_best()
-        if episode := supervised_lap(targets[0], policy, config.seed, lap, task.correcting):
+        if episode := supervised_lap(targets[0], policy, config.seed, lap, task.correcting, left):
             added.append(episode)
+            takeover_frames += int(episode.usable().sum())
             learn(time.perf_counter())
     spent, policy = runner.state.spent, runner.load_best()
     curve = [
@@ -151,7 +160,7 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
             repeat=policy.agent.config.repeat,
             curve=curve,
             laps_finished=result.laps_finished,
-            takeover_frames=sum(int(each.usable().sum()) for each in added),
+            takeover_frames=takeover_frames,
         )
         kept = encode_policy(policy.agent, target.variant) if task.keep_policy else None
         answer.append((outcome, kept))

@@ -211,7 +211,9 @@ def _draw_track(canvas: Canvas, player: Player) -> None:
         canvas, TRACK, "Track", "" if episode.seed is None else str(episode.seed)
     )
     if not player.can_be_drawn:
-        canvas.paragraph("Imported without the car's positions.", inside.move(0, 8), theme.SMALL)
+        canvas.paragraph(
+            "This episode has no positions of the car.", inside.move(0, 8), theme.SMALL
+        )
     if not (track and pose and player.poses is not None):
         return
     minimap = widgets.Minimap(canvas, inside.inflate(12, 12), track)
