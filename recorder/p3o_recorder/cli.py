@@ -65,12 +65,12 @@ def demo(
     device: Device = "auto",
     json: bool = False,
 ) -> None:
-    """See the whole loop: the scripted driver drives one lap, and the agent learns the variant.
+    """Record one lap with the scripted driver, train on it, and score the agent.
 
     Args:
         variant: A built-in name, a TOML file or FILE.py:NAME.
         out: The folder for the store, the run, a GIF and a curve. Nothing in it is overwritten.
-        headless: Open no window, as when there is no display.
+        headless: Do not open a window. This is automatic if there is no display.
         device: The device to train on.
         json: Print the result as JSON.
     """
@@ -93,9 +93,9 @@ def replay(
 
     Args:
         store: A store's folder, or a zip of it, which can be watched but not labelled.
-        episode: The id, or its start, of the episode to open. Default: the newest.
+        episode: The id of the episode to open, or a prefix of it. If omitted, the newest opens.
         variant: Redraw the episodes in this variant or FILE.py:NAME, if their tracks are known.
-        run: Draw the actions of this run's agent over the driver's. C does so for the newest run.
+        run: Draw the actions of this run's agent over the driver's.
         source: The FILE.py:NAME that --run was given, if its source is a ForeignPolicy.
     """
     from p3o_recorder.launch import run_replay

@@ -30,33 +30,29 @@ _RANGES = {
 
 class DriveOptions(Struct, frozen=True):
     variant: str | None = None
-    """A built-in name, a TOML file, or FILE.py:NAME for your own environment. Without it, the
-    window opens on the Home screen."""
+    """A built-in name, a TOML file or FILE.py:NAME. If omitted, you choose in the window."""
     store: Path = DEFAULT_STORE
     """The folder that the episodes are saved in."""
     trainer: str = "embedded"
-    """embedded, none, or the HOST:PORT of a `p3o serve`."""
+    """Where to train: "embedded" for this machine, "none", or the HOST:PORT of a `p3o serve`."""
     driver: Literal["human", "scripted"] = "human"
     """Who drives. Any driving control takes over from the scripted driver."""
     name: str = ""
     """The driver's name, which is stored with each episode."""
     laps: int | None = None
-    """Stop after keeping this many episodes. With --headless the default is 1."""
+    """Stop after keeping this many episodes. If omitted, --headless records one."""
     corrections: int = 0
-    """After the scripted laps (default: 1), the agent drives this many more while a scripted
-    supervisor takes over where needed. It learns after each."""
+    """After the scripted laps, the agent drives this many episodes under a scripted supervisor."""
     seed: int | None = None
-    """The first track, random by default. A seed below 1,000,000 is added to 1,000,000."""
+    """The first track's seed, or a random one. A seed below 1,000,000 is added to 1,000,000."""
     method: str | None = None
-    """How to train: p3o-repaint (the default), p3o, bc, ..."""
+    """The training method, such as p3o or bc. If omitted, a new run uses p3o-repaint."""
     source: str | None = None
-    """The policy to start from: a run of p3o pretrain, a Stable-Baselines3 zip, or FILE.py:NAME.
-    Default: the shipped one, or that with which `p3o serve` was started."""
+    """Your own source policy: a run of p3o pretrain, a Stable-Baselines3 zip or FILE.py:NAME."""
     seconds: float | None = None
-    """Train for this long. With --laps or --headless, wait for that before stopping."""
+    """Train for this long. With --laps or --headless, the command waits for training to end."""
     offline: bool = False
-    """Learn from the episodes alone, with no step 2 and no scores. With --laps or --headless, wait
-    for that before stopping."""
+    """Learn from the episodes alone. With --laps or --headless, wait for training to end."""
     only: tuple[str, ...] = ()
     """Train only on episodes with these tags or drivers' names."""
     workspace: Path = DATA_HOME
@@ -64,16 +60,15 @@ class DriveOptions(Struct, frozen=True):
     device: Device = "auto"
     """The device on which the embedded trainer trains."""
     throttle: Literal["gentle", "full"] = "gentle"
-    """Gentle limits the car to a speed at which most corners need no brake."""
+    """The gentle throttle limits the car to a speed at which most corners need no brake."""
     dead_zone: float | None = None
-    """The share of a stick's or trigger's travel that does nothing. Default: the controller's
-    profile, or 0.12."""
+    """The share of a stick's or trigger's travel that is ignored, instead of the profile's."""
     curve: float | None = None
-    """Steering is the stick's travel to this power. Default: the controller's profile, or 1.6."""
+    """The exponent from a stick's travel to steering, instead of the profile's."""
     analog: bool = False
     """The scripted driver moves a stick instead of tapping keys."""
     headless: bool = False
-    """Open no window, and run the scripted driver as fast as possible."""
+    """Do not open a window, and run the scripted driver as fast as possible."""
     realtime: bool = False
     """With --headless, keep to 50 frames a second."""
     json: bool = False

@@ -42,7 +42,7 @@ class Method(Struct, frozen=True, kw_only=True):
     fails_below: float = 500
     """A run that has stages and ends with a lower score has failed."""
     ignores_target: bool = False
-    """What it learns is the same for every target."""
+    """Training does not depend on the target, so one run serves every variant."""
 
     @property
     def drives_in_target(self) -> bool:
@@ -165,7 +165,7 @@ def method_of(config: RunConfig, *, on_gpu: bool = False) -> Method:
             stages[index] = _changed(stages[index], field, value)
     unscored = any(stage.patience and not stage.score_every for stage in stages)
     if unscored and any(key.endswith("patience") for key in config.settings):
-        raise BadInputError("patience counts a stage's scores; also set score_every")
+        raise BadInputError("patience needs regular scores; also set score_every")
     shortened = config.seconds or any(key.endswith("updates") for key in config.settings)
     if config.method == PRETRAIN and shortened:  # A partly trained source was asked for.
         method = replace(method, fails_below=-math.inf)

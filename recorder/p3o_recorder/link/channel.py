@@ -102,7 +102,7 @@ class Channel:
             case messages.Refusal(reason, lasting):
                 raise RefusedError(reason) if lasting else DeferredError(reason)
         if not isinstance(reply, expected):
-            raise RefusedError(f"the trainer answered out of turn, with {type(reply).__name__}")
+            raise RefusedError(f"the trainer sent an unexpected reply, {type(reply).__name__}")
         return reply
 
     def listen(self, seconds: float) -> Message | None:
@@ -227,7 +227,7 @@ class Embedded:
             case Failure(reason):
                 raise TrainerFailedError(reason)
             case Ended() as ended:
-                raise TrainerFailedError(f"the trainer {ended}; resume starts it again")
+                raise TrainerFailedError(f"the trainer {ended}; resume training to start it again")
         raise StartingError("launching the trainer")
 
     def require_start(self) -> None:

@@ -183,7 +183,7 @@ class Link:
             if (waited := time.monotonic() - started) > self._trainer.closing_seconds:
                 return
             if waited > 3 and not told:
-                console.say("sending laps to the trainer; Ctrl-C leaves them for next time")
+                console.say("sending episodes to the trainer; Ctrl-C leaves them for next time")
                 told = True
             time.sleep(0.02)
 

@@ -10,7 +10,10 @@ from p3o_trainer.config import PolicyConfig
 
 
 def to_images(frames: Pixels | Tensor, config: PolicyConfig) -> Tensor:
-    """(N, 96, 96, 3) to uint8 (N, size, size, 3). An array is faster, but only a tensor exports."""
+    """Convert frames of shape (N, 96, 96, 3) to uint8 images of shape (N, size, size, 3).
+
+    An array is converted faster, but only a tensor can be exported to ONNX.
+    """
     size = config.size
     if size == SIZE:
         images = to_tensor(frames)
@@ -49,12 +52,12 @@ def gauge_count(size: int) -> int:
 
 
 def gauges_of(floats: Tensor) -> Tensor:
-    """The dashboard's levels in a row, with black as 0."""
+    """Return the dashboard's pixels as one row for each image, with black as 0."""
     return floats[:, scene_rows(floats.shape[1]) :, :, :3].flatten(1) + 1
 
 
 def to_floats(images: Tensor) -> Tensor:
-    """Levels from 0 to 255, to the range -1 to 1."""
+    """Scale levels of 0 to 255 to the range -1 to 1."""
     return images.float().mul_(2 / 255).sub_(1)
 
 

@@ -194,7 +194,7 @@ class Runner:
                 self._train(self.method.stages[self.state.stage])
             except NoDataError as lack:
                 if self.method.stages[self.state.stage].needed_below == math.inf:
-                    say(f"{self.stage} skips a part: {lack}")
+                    say(f"{self.stage} skips a stage, because {lack}")
                 self.state.fit = None
                 self._enter(self.state.stage + 1)
             except DamagedError:

@@ -42,7 +42,7 @@ def serve(
 
     Args:
         workspace: The folder for runs and for copies of each job's episodes.
-        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. It also prints a pairing line.
+        bind: HOST or HOST:PORT to listen on, such as 0.0.0.0. A pairing command is then printed.
         show: Train nothing, and let `p3o watch ADDRESS` see this run.
         against: With --show, another run that the agent can race.
         variant: Your own environments that the trainer may run. It trains offline for any other.

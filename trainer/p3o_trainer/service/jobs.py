@@ -68,7 +68,7 @@ def read_record(folder: Path) -> JobRecord:
         return msgspec.json.decode((folder / JOB_RECORD).read_bytes(), type=JobRecord)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise P3OError(
-            f"{folder / JOB_RECORD} is damaged; delete its folder, and the laps are sent again"
+            f"{folder / JOB_RECORD} is damaged; delete its folder to send the episodes again"
         ) from None
 
 

@@ -96,7 +96,7 @@ class Scheduler:
         plan = self._source.accept(request.plan)
         if name not in self.jobs and len(self.jobs) >= JOB_LIMIT:
             raise RetryLaterError(
-                f"the trainer has {JOB_LIMIT} jobs already; laps are kept meanwhile"
+                f"the trainer has {JOB_LIMIT} jobs already; episodes wait in the store"
             )
         # A new job is charged for its run before its folder is made.
         charge = cache(partial(self.disk_limit.charge, owner, RUN_BYTES))
@@ -180,7 +180,7 @@ class Scheduler:
         if job.record.finished == job.data_version:
             return State.FINISHED, ""
         if self.current and job is not self.current and self.current.has_work:
-            return State.BUSY, "the trainer is on another job; these laps are kept, and wait"
+            return State.BUSY, "the trainer is on another job; these episodes are queued"
         if not self._ready:
             return State.STARTING, "loading torch and the simulator"
         if not job.has_work:

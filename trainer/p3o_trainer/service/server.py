@@ -281,7 +281,7 @@ class Server:
 
     def _queue(self, client: Client, take: Callable[[], Message]) -> None:
         if self._pieces_queued >= PIECE_QUEUE_LIMIT:
-            raise RetryLaterError("the trainer is behind with uploads; laps are kept meanwhile")
+            raise RetryLaterError("the trainer is busy with uploads; episodes wait in the store")
         self._pieces_queued += 1
         self._upload_thread.submit(take).add_done_callback(
             lambda future: self._calls.post(partial(self._taken, client, future))
