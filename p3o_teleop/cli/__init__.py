@@ -51,7 +51,9 @@ def run(name: str, arguments: list[str]) -> None:
     if name not in COMMANDS:
         raise BadInputError(f'"{name}" is not a command; {suggest(name, COMMANDS)}')
     from p3o_teleop.cli.arguments import parse
+    from p3o_teleop.utils.processes import collect_garbage_rarely
 
+    collect_garbage_rarely()
     parse(load(name), f"p3o {name}", arguments)()
 
 

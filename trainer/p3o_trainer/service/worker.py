@@ -132,7 +132,6 @@ def measure_round(path: str, code: str | None = None) -> bool:
 
 def warm_up(device: Device) -> None:
     """Import and compile everything while the first episode is being driven."""
-    import torch
 
     import p3o_trainer.runner.runner  # noqa: F401
     from p3o_trainer.runner.devices import choose_device
@@ -145,8 +144,6 @@ def warm_up(device: Device) -> None:
     env.reset(0)
     env.advance((0, 0, 0))
     env.observe()
-    # The first optimiser imports much of torch's compiler.
-    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
 
 
 def main() -> None:
