@@ -87,7 +87,7 @@ def test_step_1_alone_learns_a_variant_with_no_fixed_colours(tmp_path, name):
 
 
 def test_ppo_learns_to_drive_from_nothing(tmp_path):
-    run = Run.open(pretrain(tmp_path / "run", settings={"updates": 30}))
+    run = Run.open(pretrain(tmp_path / "run", settings={"updates": 50}))
     assert run.metrics()[0].score < 0 < 200 < run.metrics()[-1].score
     first, last = run.metrics()[1], run.metrics()[-1]
     policy_loss, value_loss, entropy = map(last.stats.get, ("policy_loss", "value_loss", "entropy"))

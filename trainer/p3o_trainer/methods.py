@@ -61,6 +61,16 @@ _STEP_1 = (
 _PPO = PPO(name="PPO", trains="policy", updates=800, score_every=48)
 # Large batches learn most for each second, and small ones most for each frame.
 _LARGE_BATCHES = replace(_PPO, num_envs=64, num_steps=32, epochs=2, minibatch_size=256, updates=200)
+_PRETRAIN = replace(
+    _LARGE_BATCHES,
+    name="pre-train",
+    render_noise=True,
+    rate=2e-3,
+    muon=12.5,
+    num_steps=16,
+    epochs=1,
+    score_every=100,
+)
 _CORRECT = replace(
     _PPO,
     name="step 2",
@@ -115,7 +125,7 @@ METHODS = {
     "random": Method(stages=(), from_source=False, needs_demonstrations=False),
     # Its source is a new random policy, and its target is the variant to pre-train in.
     PRETRAIN: Method(
-        stages=(replace(_LARGE_BATCHES, name="pre-train", render_noise=True, score_every=50),),
+        stages=(_PRETRAIN,),
         needs_demonstrations=False,
         selection_tracks=100,
     ),

@@ -3,9 +3,10 @@
 One update collects a rollout, estimates advantages with GAE, and then descends the clipped loss.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from p3o_trainer.algos.stage import Count, Environment, Learner, Materials, Positive, Stage
@@ -23,6 +24,8 @@ class PPO(Stage, frozen=True, kw_only=True):
     """Vary the colours a little from frame to frame."""
     rate: Positive = 1e-3
     """The learning rate at the start. It falls linearly to zero."""
+    muon: Annotated[float, Meta(ge=0)] = 0.0
+    """If positive, hidden layers learn by Muon instead of Adam, at this multiple of `rate`."""
     num_envs: Count = 32
     num_steps: Count = 16
     """Decisions in each environment per update."""
@@ -68,7 +71,7 @@ class PPOLearner(Learner):
         make_env = materials.source if stage.in_source else materials.target
         self.env = make_env(stage.num_envs, stage.render_noise)
         self._minibatch_stats: list[Tensor] = []
-        self.optimise(self.agent.get_submodule(stage.trains).parameters(), stage.rate)
+        self.optimise(self.agent.get_submodule(stage.trains).parameters(), stage.rate, stage.muon)
 
     def update(self, progress: float) -> float:
         stage, losses = self.stage, []

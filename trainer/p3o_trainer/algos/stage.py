@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from p3o_teleop.errors import P3OError
-from p3o_trainer.algos.adam import Adam
+from p3o_trainer.algos.optimisers import Adam
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.painter import Painter
 
@@ -144,10 +144,10 @@ class Learner(ABC):
         """Return an RGB image of the stage's progress for the window, if it has one."""
         return None
 
-    def optimise(self, parameters: Iterable[nn.Parameter], rate: float) -> None:
+    def optimise(self, parameters: Iterable[nn.Parameter], rate: float, muon: float = 0) -> None:
         """Train these with Adam, at a rate that falls to zero as the stage ends."""
         trained = [parameter.requires_grad_() for parameter in parameters]
-        self.optimisers.append(Adam(trained, rate))
+        self.optimisers.append(Adam(trained, rate, muon))
         self._rates.append(rate)
 
     def descend(self, loss: Tensor, progress: float, max_norm: float | None = None) -> float:

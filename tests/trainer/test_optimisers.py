@@ -1,10 +1,10 @@
-"""Our optimiser is torch's Adam."""
+"""The optimiser is torch's Adam, with Muon for hidden layers if asked."""
 
 from copy import deepcopy
 
 import torch
 
-from p3o_trainer.algos.adam import Adam
+from p3o_trainer.algos.optimisers import Adam
 
 
 def test_it_takes_torchs_steps_and_continues_from_torchs_state():
@@ -24,3 +24,14 @@ def test_it_takes_torchs_steps_and_continues_from_torchs_state():
             optimiser.step()
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
         torch.testing.assert_close(adam.state_dict()["state"], usual.state_dict()["state"])
+
+
+def test_muon_moves_a_hidden_layer_equally_in_every_direction():
+    torch.manual_seed(0)
+    hidden, output = torch.zeros(16, 64, requires_grad=True), torch.zeros(2, 16, requires_grad=True)
+    hidden.grad = torch.randn(16, 64) * torch.linspace(1, 10, 16)[:, None]
+    output.grad = torch.randn(2, 16)
+    Adam([hidden, output], 0.1, muon=10).step()
+    assert (torch.linalg.svdvals(hidden) - 1).abs().max() < 0.35
+    assert (hidden * hidden.grad).sum() < 0
+    torch.testing.assert_close(output, -0.1 * output.grad.sign(), atol=1e-3, rtol=0)
