@@ -11,7 +11,7 @@ from p3o_datasets import Store, require_room_for_store
 from p3o_recorder.background import StoreThread, save_in_background
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.keyboard import GIF
-from p3o_recorder.link import InferenceClient, Link, open_link, open_watch
+from p3o_recorder.link import InferenceClient, Link, latest_method, open_link, open_watch
 from p3o_recorder.methods import method_info
 from p3o_recorder.notices import Notices
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
@@ -93,6 +93,14 @@ class Application(AppLoop):
     @property
     def done(self) -> bool:
         return self.recorder is not None and self.recorder.finished
+
+    def recall_choices(self) -> None:
+        """Offer the last driver's name and method on Home, unless the options give them."""
+        options, home = self._options, self.home
+        driven = [each for each in self.store.episodes if each.driver == "human"]
+        home.name = options.name or (driven[-1].driver_name if driven else "")
+        if options.trainer == "embedded" and not (options.method or options.source):
+            home.method = latest_method(options.workspace) or home.method
 
     def start_recording(self, target: Target, method: str | None) -> Recorder:
         """Start the recorder and the trainer, or switch them to another variant or method."""

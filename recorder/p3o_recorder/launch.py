@@ -62,6 +62,8 @@ def run_drive(
                 if target or options.corrections:
                     app.start_recording(target or load_target(DEFAULT_VARIANT), options.method)
                     app.open("Drive")
+                else:
+                    app.recall_choices()
                 app.run()
             if app.recorder is None:
                 return DriveReport(options.store)

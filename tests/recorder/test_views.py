@@ -74,7 +74,7 @@ class ShownLink(SimpleNamespace):
         self.status = Status(
             State.TRAINING, "", "step 2", "p3o-repaint", ("p3o-repaint", "bc"), "runs/a", 1, 861.0
         )
-        self.teach = self.sync_now = self.pause = self.resume = lambda *_: None
+        self.train_on = self.sync_now = self.pause = self.resume = lambda *_: None
         self.asked, self.fit_picture = [], None
         self.restore = self.asked.append
         self.restart = partial(self.asked.append, "restart")
@@ -276,7 +276,7 @@ def test_home_offers_the_saved_work_and_every_choice_can_be_clicked(make_rig, tm
     assert method_info("bc").description in proofread(rig, size)
     click_on(rig, "bc")
     taught = []
-    rig.app.link.teach = lambda store, variant, plan: taught.append((variant.name, plan.method))
+    rig.app.link.train_on = lambda store, variant, plan: taught.append((variant.name, plan.method))
     click_on(rig, "fog")
     click_on(rig, "Drive in fog")
     assert taught == [("fog", "bc")]
@@ -289,6 +289,23 @@ def test_home_offers_the_saved_work_and_every_choice_can_be_clicked(make_rig, tm
     rig.drive(4)
     stored = [(each.variant.name, each.driver_name, each.frames) for each in rig.episodes()[1:]]
     assert stored == [("fog", "Zoë", 3), ("noise", "Zoë", 4)]
+
+
+def test_home_recalls_the_last_driver_and_method(make_rig, tmp_path):
+    first = make_rig(name="Zoë")
+    first.drive(3)
+    first.episodes()
+    record = tmp_path / "p3o-data" / "runs" / "yesterday" / "run.json"
+    record.parent.mkdir(parents=True)
+    app = make_rig(link=ShownLink(), tab="Home").app
+    for text, method in [
+        ("{", "p3o-repaint"),
+        ('{"config": {"method": "code.py:mine"}}', "p3o-repaint"),
+        ('{"config": {"method": "bc"}}', "bc"),
+    ]:
+        record.write_text(text)
+        app.recall_choices()
+        assert (app.home.name, app.home.method) == ("Zoë", method)
 
 
 def test_every_method_is_explained_in_a_line_that_fits(make_rig, size):

@@ -18,6 +18,7 @@ from p3o_trainer import evaluate, load_policy
 from p3o_trainer.config import RunConfig
 from p3o_trainer.evaluation.episodes import ScoredEpisode
 from p3o_trainer.experiments.laps import scripted_lap, supervised_lap
+from p3o_trainer.experiments.running import run_experiment
 from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.rounds import read_rounds
 from p3o_trainer.runner.runner import Runner
@@ -66,6 +67,28 @@ def test_the_supervisor_takes_over_late_and_hands_back_on_the_road():
     start, stop = np.flatnonzero(np.diff(driving))[:2] + 1
     assert distances[start] > 6
     assert distances[stop] < 5
+
+
+def test_the_supervisor_keeps_control_of_a_driver_that_relapses_at_once():
+    env, driving = load_target(VARIANT).make_env("fast"), []
+    supervisor = ScriptedSupervisor(0, frame_limit=400)
+    env.reset(1_000_000)
+    while not supervisor.has_had_enough:
+        driving.append((action := supervisor.act(env.track, env.pose)) is not None)
+        env.advance([0, 0, 0.8] if action is None else action)
+    assert np.count_nonzero(np.diff(driving)) == 3
+    assert sum(driving) == 400
+
+
+def test_an_experiment_stops_correcting_when_the_takeover_time_is_used(tmp_path):
+    grid = tmp_path / "grid.toml"
+    grid.write_text(
+        'methods = "bc"\nvariants = "env6"\ndriving = "quarter"\noffline = true\ntracks = 1\n'
+        "corrections = 3\ntakeover_seconds = 1\nsettings = { updates = 3, takeover_weight = 2 }"
+    )
+    run_experiment(grid, tmp_path / "out", workers=1)
+    *_, row = (tmp_path / "out" / "results.jsonl").read_text().splitlines()
+    assert json.loads(row)["outcome"]["takeover_frames"] == 50
 
 
 def test_a_slow_lap_is_finished_after_the_standard_episode_and_a_stall_is_not():

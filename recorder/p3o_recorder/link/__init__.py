@@ -2,17 +2,21 @@
 
 from pathlib import Path
 
+import msgspec
+
 from p3o_recorder.link.channel import Embedded, Standalone
 from p3o_recorder.link.link import InferenceClient, Link
 from p3o_recorder.link.local import LocalPreviews
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.address import Address, running_trainer
 from p3o_teleop.protocol.auth import Invitation, own_keys
-from p3o_teleop.protocol.options import Device
+from p3o_teleop.protocol.options import METHOD_NAMES, Device
 from p3o_teleop.utils.files import DATA_HOME, RUN_RECORD, RUNS, user_path
 from p3o_teleop.utils.plugins import is_plugin
 
-__all__ = ["InferenceClient", "Link", "LocalPreviews", "open_link", "open_watch"]
+__all__ = ["InferenceClient", "Link", "LocalPreviews", "latest_method", "open_link", "open_watch"]
+
+_RECORDS = f"{RUNS}/[!.]*/{RUN_RECORD}"
 
 
 def open_link(
@@ -52,6 +56,20 @@ def open_watch(target: str | None, against: Path | None = None, source: str | No
     return _connect(_address(target, f"{target}: no such run; {fix}"), source)
 
 
+def latest_method(workspace: Path) -> str | None:
+    """Return the built-in method of the run that was last trained in a workspace, if any."""
+    try:
+        record = max(workspace.glob(_RECORDS), key=_last_change)
+        method = msgspec.json.decode(record.read_bytes())["config"]["method"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return str(method) if method in METHOD_NAMES else None
+
+
+def _last_change(record: Path) -> float:
+    return record.parent.stat().st_mtime
+
+
 def _address(text: str, otherwise: str) -> Address:
     try:
         return Address.parse(text)
@@ -61,14 +79,13 @@ def _address(text: str, otherwise: str) -> Address:
 
 def _newest_run() -> Path:
     # Each demo has a workspace of its own.
-    places = (f"{workspace}{RUNS}/[!.]*/{RUN_RECORD}" for workspace in ("", "*/"))
-    markers = [marker for place in places for marker in DATA_HOME.glob(place)]
+    markers = [*DATA_HOME.glob(_RECORDS), *DATA_HOME.glob(f"*/{_RECORDS}")]
     if not markers:
         raise BadInputError(
             f"no trainer is running and {DATA_HOME} holds no run; "
             "start `p3o drive`, or give a run's folder or a trainer's HOST:PORT"
         )
-    return max(markers, key=lambda marker: marker.parent.stat().st_mtime).parent
+    return max(markers, key=_last_change).parent
 
 
 def _show(run: Path, against: Path | None, source: str | None) -> Link:

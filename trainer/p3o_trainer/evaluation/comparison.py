@@ -83,6 +83,7 @@ def _with_interval(scores: Scores, sign: str = "") -> str:
 
 def _footer(result: Evaluation, engine: str) -> str:
     tracks = count(len(result.scores), "test track" if result.unseen else "track")
-    return f"Means and 95% intervals over the same {tracks}, on the {engine} engine." + (
+    where = "the fast simulator" if engine == "fast" else "Gymnasium's engine"
+    return f"Means and 95% intervals over the same {tracks}, on {where}." + (
         "" if result.unseen else " They are not all test tracks, so a run may have seen them."
     )
