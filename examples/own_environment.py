@@ -50,14 +50,14 @@ def randomized():
 
 
 class WetRoad(gymnasium.Wrapper):
-    """The road has 70% of its usual grip, so the source policy takes bends too fast."""
+    """The road has 80% of its usual grip, so the source policy often spins the car."""
 
     def reset(self, **options):
         result = super().reset(**options)
         for tile in self.unwrapped.road:
-            tile.road_friction = 0.7
+            tile.road_friction = 0.8
         return result
 
 
 def wet():
-    return WetRoad(gymnasium.make(BASE))
+    return WetRoad(gymnasium.make(BASE, variant="env6"))

@@ -1,7 +1,9 @@
 """A user's own environment: running it, recording in it, training on it and scoring in it."""
 
 import json
+import re
 import runpy
+import shlex
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -42,6 +44,18 @@ def toy_episode(name="short"):
     setup = Setup(variant=load_target(f"{TOY}:{name}").variant, driver="human")
     frames = np.zeros((21, 96, 96, 3), np.uint8)
     return make_episode(setup, "kept", observations=frames, actions=np.tile(GAS, (20, 1)))
+
+
+def test_the_manual_learns_a_mirrored_environment_from_one_lap(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = (EXAMPLE.parents[1] / "docs" / "own-environment.md").read_text("utf-8")
+    environment, commands, scoring = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    Path("my_env.py").write_text(environment, "utf-8")
+    for line in commands.splitlines():
+        main(shlex.split(line)[1:])
+    assert float(re.findall(r"^(\S+) ± ", capsys.readouterr().out, re.M)[0]) > 880
+    exec(environment + scoring, names := {})
+    assert names["result"].mean > 880
 
 
 @pytest.mark.parametrize("name", ["mirrored", "rotated", "grey", "blurred", "cropped"])
@@ -88,7 +102,7 @@ def test_a_frame_skip_is_refused_and_the_wet_road_has_other_physics():
         for _ in range(30):
             env.step(np.float32([0, 1, 0]))
         speeds.append(env.unwrapped.pose.speed)
-    assert speeds[0] < 0.9 * speeds[1]
+    assert speeds[0] < 0.95 * speeds[1]
 
 
 def test_other_frames_are_converted_and_the_episode_says_so(tmp_path):
@@ -159,6 +173,12 @@ def test_an_unsuitable_environment_is_refused_before_anything_is_imported(
     (said,) = capsys.readouterr().err.splitlines()
     assert line in said
     assert not store.exists()
+
+
+def test_a_trainer_refuses_to_start_with_an_environment_that_cannot_be_made(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["serve", f"--variant={TOY}:shrot", f"--workspace={tmp_path}", "--bind=127.0.0.1:0"])
+    assert 'did you mean "short"' in capsys.readouterr().err
 
 
 def test_a_slow_environment_slows_the_ticks_and_says_so(tmp_path):

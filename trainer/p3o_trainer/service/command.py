@@ -69,6 +69,8 @@ def serve(
     )
     if not embedded:
         address = Address.parse(LOOPBACK if bind is None else bind, DEFAULT_PORT)
+        for name in variant:  # A window checks its own environment.
+            load_target(name).check()
         start(address, None, invite=bind is not None)
         return
     lower_priority()
