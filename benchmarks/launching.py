@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from p3o_teleop.utils.processes import P3O
@@ -20,9 +21,15 @@ def megabytes_of(usage):
     return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def launch(*arguments, check=True):
+def launch(*arguments, check=True, checkout=None):
+    """`checkout` is a folder with another version of the project, to run in place of this one."""
+    environment = dict(os.environ)
+    if checkout:
+        packages = (Path(checkout, name) for name in ("", "recorder", "trainer", "datasets"))
+        environment["PYTHONPATH"] = os.pathsep.join(map(str, packages))
+    command = [*P3O, *map(str, arguments)]
     started = time.perf_counter()
-    with subprocess.Popen([*P3O, *map(str, arguments)], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert not (check and status), f"p3o {arguments[0]} failed"

@@ -188,7 +188,7 @@ def shrink_across(screen: Screen, narrow: Screen) -> None:
 
 
 @inline_kernel
-def _average(screen: Screen, y: np.uint64, start: int, span: int, reciprocal: int) -> int:
+def _average(screen: Screen, y: int, start: int, span: int, reciprocal: int) -> int:
     """Return the mean colour of a span of a row, which is given in fixed point."""
     first, last = (start - 1) // _WHOLE_PIXEL, (start + span - 1) // _WHOLE_PIXEL
     head, tail = (first + 1) * _WHOLE_PIXEL - start, start + span - last * _WHOLE_PIXEL

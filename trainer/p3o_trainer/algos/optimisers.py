@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.adam import adam
 
 _STATE = "exp_avg", "exp_avg_sq", "step"
@@ -20,7 +20,7 @@ class Adam(torch.optim.Optimizer):
     (Jordan et al., 2024), at that multiple of the rate.
     """
 
-    def __init__(self, parameters: Sequence[nn.Parameter], rate: float, muon: float = 0) -> None:
+    def __init__(self, parameters: Sequence[Tensor], rate: float, muon: float = 0) -> None:
         super().__init__(parameters, {"lr": rate, "fused": True})
         self._muon = muon
 

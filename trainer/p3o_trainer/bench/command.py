@@ -12,7 +12,7 @@ Part = Literal["simulator", "ppo", "commands"]
 
 
 def bench(*, only: tuple[Part, ...] = (), json: bool = False) -> None:
-    """Measure speed beside Gymnasium, EnvPool and Stable-Baselines3. It takes about two minutes.
+    """Measure speed beside Gymnasium, EnvPool and Stable-Baselines3. It takes a few minutes.
 
     Args:
         only: Measure just these parts.
@@ -22,7 +22,7 @@ def bench(*, only: tuple[Part, ...] = (), json: bool = False) -> None:
 
     for peer in ("envpool", "stable_baselines3"):
         if not find_spec(peer):
-            console.say(f"{peer} is left out; to add it, pip install {peer} opencv-python-headless")
+            console.say(f"{peer} is left out; to add it, pip install {peer}")
     rows = []
     with console.progress_bar() as bar:
         for name in bar.track(dict.fromkeys(only or get_args(Part)), description="measuring"):

@@ -12,24 +12,20 @@ from typing import Any
 import gymnasium
 import msgspec
 import numpy as np
-from gymnasium.wrappers import (
-    FrameStackObservation,
-    GrayscaleObservation,
-    RepeatAction,
-    ResizeObservation,
-)
 from msgspec import Struct
-from torch import nn
 
 from p3o_teleop.errors import P3OError
 from p3o_teleop.spec import EPISODE_FRAMES, HIGH, LOW, ZOOM_IN_FRAMES
 from p3o_teleop.utils.processes import P3O, usable_cores
 from p3o_teleop.variants import BUILT_IN
+from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.api import pretrain
 from p3o_trainer.evaluation.policy import load_policy
 from p3o_trainer.evaluation.statistics import Scores
-from p3o_trainer.nets.policy import FEATURES, scene_convolutions
+from p3o_trainer.methods import method_of
+from p3o_trainer.runner.devices import choose_device
 from p3o_trainer.runs import Run
+from p3o_trainer.threads import at_most_threads
 
 
 class Row(Struct):
@@ -46,6 +42,8 @@ class Row(Struct):
 
 _FAST = "P3O/CarRacingFast-v0"
 _TRACKS, _PLAIN_TRACKS = 100, 4
+_STEPS = 120_000
+_PPO_UPDATES = 30
 _EPISODE = EPISODE_FRAMES + 1
 """Steps in a whole episode, with its opening zoom and its reset."""
 
@@ -55,22 +53,23 @@ def simulator() -> Iterator[Row]:
     ours = _step_rate("fast, 1 thread", _fast(64), 64)
     plain = _step_rate("Gymnasium", gymnasium.make_vec("CarRacing-v3", 1), 1)
     yield from (plain, ours.beside(plain))
+    peer = plain
     if find_spec("envpool"):
         import envpool
 
-        pool = _step_rate(
+        peer = _step_rate(
             "EnvPool, 1 thread",
             envpool.make_gymnasium("CarRacing-v3", num_envs=8, num_threads=1),
             8,
         )
-        yield from (pool, ours.beside(pool))
+        yield from (peer, ours.beside(peer))
 
     sizes = {
         num_envs: _step_rate(
             f"fast, {num_envs:,} cars",
             _fast(num_envs),
             num_envs,
-            80_000 // num_envs,
+            _STEPS // num_envs,
             ZOOM_IN_FRAMES,
         )
         for num_envs in (256, 16, 4096)
@@ -79,13 +78,13 @@ def simulator() -> Iterator[Row]:
     if (cores := usable_cores()) > 1:
         for num_envs in (256, 4096):
             name, many = f"fast, {num_envs:,} cars, {cores} threads", _fast(num_envs, threads=cores)
-            yield _step_rate(name, many, num_envs, 160_000 // num_envs, ZOOM_IN_FRAMES).beside(
-                sizes[num_envs]
-            )
+            yield _step_rate(
+                name, many, num_envs, cores * _STEPS // num_envs, ZOOM_IN_FRAMES
+            ).beside(sizes[num_envs])
     variants = [
-        _step_rate(f"fast, slowest variant: {name}", _fast(32, name), 32) for name in BUILT_IN
+        _step_rate(f"fast, slowest variant: {name}", _fast(16, name), 16) for name in BUILT_IN
     ]
-    yield min(variants, key=lambda row: row.value).beside(ours)
+    yield min(variants, key=lambda row: row.value).beside(peer)
 
 
 def _fast(num_envs: int, variant: str = "env1", threads: int = 1) -> Any:
@@ -108,58 +107,25 @@ def _step_rate(
 
 
 def ppo() -> Iterator[Row]:
-    """Measure decisions per second, including both the rollouts and the updates."""
+    """Measure decisions per second, including both the rollouts and the updates.
+
+    Both libraries get the same network, batches, epochs, optimiser and number of threads.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        pretrain(folder, settings={"updates": 40})
-        rates = [metric.decisions_per_second for metric in Run.open(folder).metrics()]
+        pretrain(folder, settings={"updates": _PPO_UPDATES, "muon": 0})
+        run = Run.open(folder)
+        rates = [metric.decisions_per_second for metric in run.metrics()]
+        stage, device = method_of(run.config).stages[0], choose_device("auto")
     ours = Row("our PPO", harmonic_mean([rate for rate in rates if rate][1:]), "decisions/s")
-    if not find_spec("stable_baselines3"):
+    if not find_spec("stable_baselines3") or device.type != "cpu":
         yield ours
         return
-    zoo = _stable_baselines("SB3, RL Zoo's settings", "CarRacing-v3")
-    faster = _stable_baselines("SB3 on our simulator", _FAST)
-    smaller = _stable_baselines("SB3 on our simulator, with our size of network", _FAST, small=True)
-    yield from (zoo, ours.beside(zoo), faster.beside(zoo), smaller.beside(faster))
-    yield ours.beside(smaller)
+    from p3o_trainer.bench.sb3 import decisions_per_second
 
-
-def _stable_baselines(name: str, environment: str, *, small: bool = False) -> Row:
-    """The rollout is a quarter of RL Zoo's, which leaves the work for each decision the same."""
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
-    def make() -> Any:
-        repeated = RepeatAction(gymnasium.make(environment), 2)
-        grey = GrayscaleObservation(ResizeObservation(repeated, (48, 48) if small else (64, 64)))
-        return FrameStackObservation(grey, 2)
-
-    heads = [128] if small else [256]
-    network = {"activation_fn": nn.GELU, "net_arch": {"pi": heads, "vf": heads}}
-    model = PPO(
-        "CnnPolicy",
-        DummyVecEnv([make] * 8),
-        learning_rate=1e-4,
-        n_steps=128,
-        batch_size=128,
-        n_epochs=10,
-        use_sde=True,
-        sde_sample_freq=4,
-        policy_kwargs=network | ({"features_extractor_class": _SmallCnn} if small else {}),
-        device="cpu",
-    )
-    started = time.perf_counter()
-    model.learn(8 * 128)
-    return Row(name, 8 * 128 / (time.perf_counter() - started), "decisions/s")
-
-
-class _SmallCnn(nn.Sequential):
-    """Our encoder's convolutions, in the shape of a features extractor."""
-
-    features_dim = FEATURES
-
-    def __init__(self, space: Any) -> None:
-        convolutions = scene_convolutions(48, channels=space.shape[0])
-        super().__init__(convolutions, nn.Flatten(), nn.Linear(32 * 5 * 5, FEATURES), nn.ReLU())
+    assert isinstance(stage, PPO)
+    with at_most_threads():
+        peer = Row("Stable-Baselines3's PPO", decisions_per_second(stage), "decisions/s")
+    yield from (peer, ours.beside(peer))
 
 
 def commands() -> Iterator[Row]:
@@ -172,10 +138,11 @@ def commands() -> Iterator[Row]:
             yield Row(f"p3o {name}", min(_p3o(*arguments)[0] for _ in range(3)), "s")
 
         run = str(Path(folder, "run"))
-        _p3o("transfer", store, "--out", run, "--method", "p3o-repaint-step1")
+        seconds, _ = _p3o("transfer", store, "--out", run, "--offline")
+        yield Row("p3o transfer --offline", seconds, "s")
         seconds, output = _p3o("eval", run, "--tracks", str(_TRACKS), "--json")
         started = time.perf_counter()
-        scores = _plain_loop(run)
+        scores = plain_loop(run, _PLAIN_TRACKS)
         plain = Row("a plain loop", _PLAIN_TRACKS / (time.perf_counter() - started), "tracks/s")
     if tuple(scores) != msgspec.json.decode(output, type=Scores).scores[:_PLAIN_TRACKS]:
         raise P3OError("p3o eval and a plain loop over CarRacing-v3 gave different scores")
@@ -194,9 +161,10 @@ def _p3o(*arguments: str) -> tuple[float, bytes]:
     return time.perf_counter() - started, result.stdout
 
 
-def _plain_loop(run: str) -> list[float]:
+def plain_loop(run: str, tracks: int) -> list[float]:
+    """Score a run in stock CarRacing, as a user's own script would."""
     policy, environment, scores = load_policy(run), gymnasium.make("CarRacing-v3"), []
-    for seed in range(_PLAIN_TRACKS):
+    for seed in range(tracks):
         frame, _ = environment.reset(seed=seed)
         policy.reset()
         score, ended = 0.0, False
