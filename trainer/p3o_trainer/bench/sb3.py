@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 from torch import Tensor, nn
 
 from p3o_teleop.envs.sb3 import make_vec_env
-from p3o_teleop.spec import TRAINING_SEEDS
+from p3o_teleop.spec import TRAINING_SEEDS, Pixels
 from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.images import to_images
@@ -23,12 +23,16 @@ def decisions_per_second(stage: PPO) -> float:
     """Each decision simulates one frame, where ours simulates four, which favours the peer."""
     env = make_vec_env(stage.num_envs, TRAINING_SEEDS.start, variant="env0", threads=1)
     model = SB3PPO(
-        "CnnPolicy",
-        _Halved(env, Box(0, 255, (_CONFIG.size, _CONFIG.size, 3), np.uint8)),
+        "MlpPolicy",
+        _Halved(env, Box(0, 255, (3 * _CONFIG.size**2,), np.uint8)),
         n_steps=stage.num_steps,
         batch_size=stage.minibatch_size,
         n_epochs=stage.epochs,
-        policy_kwargs={"features_extractor_class": _OurNetwork, "net_arch": []},
+        policy_kwargs={
+            "features_extractor_class": _OurNetwork,
+            "net_arch": [],
+            "ortho_init": False,
+        },
         device="cpu",
     )
     model.learn(stage.decisions_per_update)
@@ -38,15 +42,20 @@ def decisions_per_second(stage: PPO) -> float:
 
 
 class _Halved(VecEnvWrapper):  # type: ignore[misc]
+    """Gives our network's images as flat rows, so that the library does not transpose them."""
+
     def reset(self) -> Any:
-        return to_images(self.venv.reset(), _CONFIG).numpy()
+        return _rows(self.venv.reset())
 
     def step_wait(self) -> Any:
         frames, rewards, dones, infos = self.venv.step_wait()
         for car in np.flatnonzero(dones):
-            last = infos[car]["terminal_observation"]
-            infos[car]["terminal_observation"] = to_images(last[None], _CONFIG)[0].numpy()
-        return to_images(frames, _CONFIG).numpy(), rewards, dones, infos
+            infos[car]["terminal_observation"] = _rows(infos[car]["terminal_observation"][None])[0]
+        return _rows(frames), rewards, dones, infos
+
+
+def _rows(frames: Pixels) -> Pixels:
+    return to_images(frames, _CONFIG).flatten(1).numpy()
 
 
 class _OurNetwork(nn.Sequential):
@@ -57,6 +66,8 @@ class _OurNetwork(nn.Sequential):
     def __init__(self, _space: Any) -> None:
         super().__init__(Encoder(_CONFIG.size), nn.ReLU(), nn.Linear(FEATURES, FEATURES), nn.ReLU())
 
-    def forward(self, images: Tensor) -> Tensor:
-        features: Tensor = super().forward(images.permute(0, 2, 3, 1))  # type: ignore[no-untyped-call]
+    def forward(self, rows: Tensor) -> Tensor:
+        features = rows.view(-1, _CONFIG.size, _CONFIG.size, 3) / 255
+        for layer in self:
+            features = layer(features)
         return features
