@@ -58,7 +58,7 @@ def test_every_command_has_help(command, capsys):
         ("data lst laps", 'did you mean "list"'),
         ("eval source --engine fsat", 'did you mean "fast"'),
         ("experiment", "give FILE and --out"),
-        ("report a b", 'unexpected argument "b"'),
+        ("data list a b", 'unexpected argument "b"'),
         ("experiment a --out", "--out needs a value"),
         ("experiment a --out b --workers two", "--workers has an invalid value; it takes INT"),
         ("--version --json", "takes no other arguments"),
