@@ -12,7 +12,7 @@ from p3o_recorder.background import StoreThread, save_in_background
 from p3o_recorder.controls.devices import Controls
 from p3o_recorder.controls.keyboard import GIF
 from p3o_recorder.link import InferenceClient, Link, latest_method, open_link, open_watch
-from p3o_recorder.methods import method_info
+from p3o_recorder.methods import method_info, needs_more_driving
 from p3o_recorder.notices import Notices
 from p3o_recorder.options import DEFAULT_VARIANT, DriveOptions
 from p3o_recorder.recording.autopilots import AgentAutopilot
@@ -258,7 +258,8 @@ class Application(AppLoop):
                 table.append(
                     KeyBinding("H", text, partial(self._correct_on, seeds), "hard track" * hinted)
                 )
-        if status.state in (State.PAUSED, State.FAILED, State.GONE):
+        is_stopped = status.state in (State.PAUSED, State.FAILED, State.GONE)
+        if is_stopped and not needs_more_driving(status):
             table.append(
                 KeyBinding("T", "Resume training", link.resume, "resume training" * watching)
             )
@@ -296,7 +297,7 @@ class Application(AppLoop):
             kind, _, which = name.partition(" ")
             if kind == "run":
                 choices.append((kind, which, name))
-            else:
+            elif kind == "round" or method_info(watch.link.status.method).uses_source:
                 text = "The agent after that round" if kind == "round" else "The pretrained policy"
                 choices.append((name, text, name))
         # A menu holds three columns. Older rounds can be raced from the table of rounds.

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from p3o_teleop.protocol.messages import State, Status
+
 
 class MethodInfo(NamedTuple):
     description: str
@@ -77,3 +79,11 @@ _METHODS = {
 def method_info(name: str) -> MethodInfo:
     """Describe a method. Nothing is claimed for one that only a remote trainer knows."""
     return _METHODS.get(name, MethodInfo("", learns_from_driving=False, uses_source=False))
+
+
+def needs_more_driving(status: Status) -> bool:
+    """Whether training ended with a low score, which further episodes or corrections may raise."""
+    is_low = status.detail.startswith("training failed: the best score")
+    return (
+        is_low and status.state is State.FAILED and method_info(status.method).learns_from_driving
+    )

@@ -1,11 +1,14 @@
 """The recorder with a real trainer behind it."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from p3o_datasets import open_store
-from p3o_recorder.link import open_link
+from p3o_recorder.link import InferenceClient, open_link
 from p3o_recorder.recording.session import HAND_BACK_FRAMES, Phase
+from p3o_recorder.screens.replay.agent_actions import AgentActions
 from p3o_teleop.protocol.messages import State
 from tests.recorder.desktop import wait_until
 
@@ -61,3 +64,8 @@ def test_a_takeover_from_the_agent_is_marked_and_only_its_frames_are_usable(link
     assert np.flatnonzero(episode.usable()).tolist() == list(mine)
     assert episode.actions[60].tolist() == [1, 0, 0]
     assert episode.actions[:60].any()
+
+    with closing(AgentActions(InferenceClient(link))) as compared:
+        compared.episode = episode
+        wait_until(lambda: len(compared.of(episode)) == episode.frames)
+        assert compared.of(episode).any()

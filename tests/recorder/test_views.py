@@ -204,6 +204,21 @@ def test_rounds_are_listed_raced_and_restored(make_rig, size):
     assert link.preview.rival_name == "round 1"
 
 
+def test_a_clone_with_a_low_score_asks_for_corrections_and_shows_their_effect(make_rig, idle_agent):
+    link, first = ShownLink(), Round(episodes=1, seconds=28, result=RoundResult(318, 74, 0.19))
+    second = replace(first, takeover_seconds=1, from_metric=20, result=RoundResult(344, 84, 0.28))
+    detail = "training failed: the best score in fog is 394, below 500"
+    link.status = Status(State.FAILED, detail, "cloning", "bc", rounds=(first, second))
+    rig = make_rig(link=link, tab="Watch")
+    for tab in ("Watch", "Correct"):
+        rig.app.open(tab)
+        rig.tick()
+        text = proofread(rig, (1024, 600))
+        assert "19% → +1.0 s of corrections: 28%" in text and "failed" not in text
+    link.status = replace(link.status, method="ppo")
+    assert "Training failed: the best score" in proofread(rig, (1024, 600))
+
+
 def test_watch_pauses_slows_and_rewinds(make_rig):
     rig = make_rig(link=ShownLink(), tab="Watch")
     watch, link = rig.app.watch, rig.app.link

@@ -227,7 +227,7 @@ class InferenceClient:
     def show(self, frame: Pixels, applied: Iterable[Actions] = ()) -> None:
         """`applied` are the actions since the last frame or the reset, whoever chose them."""
         self._shown += 1
-        self._applied += applied
+        self._applied.extend(applied)
         if self.ready and (self._first or self._sent - self._answer.number < BACKLOG_LIMIT):
             actions = tuple(tuple(action.tolist()) for action in self._applied)
             self._child.send(Frame(self._shown, frame.tobytes(), self._first, actions))

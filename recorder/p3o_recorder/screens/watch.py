@@ -6,7 +6,7 @@ from functools import partial
 from pygame import FRect
 
 from p3o_recorder.link import Link, LocalPreviews
-from p3o_recorder.methods import method_info
+from p3o_recorder.methods import method_info, needs_more_driving
 from p3o_recorder.notices import Notice, Notices
 from p3o_recorder.recording.session import Departure, DepartureFinder
 from p3o_recorder.screens.rounds import draw_rounds, last_change, table_height
@@ -261,7 +261,7 @@ class WatchScreen(Screen):
         minimap.rings([each.position for each in departures], theme.BAD)
         rival = "other run" if preview.rival_name.startswith("run ") else preview.rival_name
         cars = [(rival, preview.rival, theme.TEXT)] * with_rival
-        cars += [("recorded episode", preview.ghost, theme.PERSON)] if preview.ghost else []
+        cars += [("recording", preview.ghost, theme.PERSON)] if preview.ghost else []
         cars.append(("agent", preview.agent, theme.ACCENT))
         places = ((inside.x + 8 + x, inside.bottom - y) for y in (26, 6) for x in (0, 130))
         for (name, pose, colour), (x, y) in zip(cars, places, strict=False):
@@ -296,6 +296,9 @@ def _describe(status: Status) -> Notice:
             )
         case State.PAUSED:
             return Notice("Training is paused. The agent drives with what it has learned so far.")
+    if needs_more_driving(status):
+        advice = "The agent needs more of your driving: correct it, or drive another episode."
+        return Notice(f"{advice} {last_change(status.rounds)}".strip())
     outcome = last_change(status.rounds) or f"The run is {status.run}"
     ended = (
         "Offline training has finished, with no score"

@@ -5,6 +5,7 @@ from functools import partial
 
 from pygame import FRect
 
+from p3o_recorder.methods import needs_more_driving
 from p3o_recorder.notices import Notice
 from p3o_recorder.ui import theme, widgets
 from p3o_recorder.ui.canvas import Canvas
@@ -34,8 +35,10 @@ _NOTICE_SIGNS = {
 
 
 def trouble_line(status: Status) -> Notice | None:
-    if status.state not in TROUBLE:
+    if status.state not in TROUBLE or needs_more_driving(status):
         return None
+    if status.detail.startswith("training failed"):
+        return Notice(status.detail[0].upper() + status.detail[1:], "warning")
     return Notice(f"Trainer {status.state}" + f": {status.detail}" * bool(status.detail), "warning")
 
 
@@ -64,6 +67,8 @@ def draw_tabs(
 def draw_trainer_state(canvas: Canvas, status: Status) -> None:
     sign, colour = _STATE_SIGNS.get(status.state, ("○", theme.MUTED))
     words = _STATE_WORDS.get(status.state, "Trainer {state}")
+    if needs_more_driving(status):
+        sign, colour, words = "○", theme.WARNING, "Trained with {method}; low score"
     words = words.format(method=status.method, state=status.state)
     taken = canvas.text(words, (WIDTH - MARGIN, _HEADER_Y), anchor="midright", width=350)
     canvas.text(sign, (taken.x - 8, _HEADER_Y), colour=colour, anchor="midright")
