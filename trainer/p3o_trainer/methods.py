@@ -141,7 +141,7 @@ _FOR_FOREIGN_SOURCE = {
     # It trains the whole agent: the source, and the critic beside it. No prompt is fitted.
     "ppo-ft": Method(
         agent=ForeignAgent,
-        stages=(replace(_PPO, trains="", rate=1e-4),),
+        stages=(replace(_PPO, trains="", rate=3e-5),),
         needs_demonstrations=False,
     ),
     "zero-shot": Method(agent=ForeignAgent, stages=(), needs_demonstrations=False),
