@@ -27,6 +27,12 @@ class LoadedPolicy:
     def reset(self) -> None:
         self._frames = 0
 
+    def replace_agent(self, agent: Agent) -> None:
+        """Go on with newer weights. A prompt keeps its estimate of the time and the car's speed."""
+        if (type(agent), agent.config) != (type(self.agent), self.agent.config):
+            self._frames, self._seen = 0, None
+        self.agent, self._last = agent, None
+
     @property
     def decides(self) -> bool:
         """Whether the next call will use its frame."""

@@ -57,7 +57,8 @@ class PreviewRollout:
         if request.policy != self._weights[0] or self._agent_env.frame % (FPS // 2) == 0:
             weights = request.policy, file_version(Path(request.policy))
             if weights != self._weights:
-                self._agent, self._weights = load(request.policy, self._code), weights
+                self._agent.replace_agent(load(request.policy, self._code).agent)
+                self._weights = weights
         return next(self._previews)
 
     def _episodes(self) -> Iterator[Preview]:
