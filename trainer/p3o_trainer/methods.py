@@ -103,7 +103,13 @@ METHODS = {
     "p3o-step1": Method(agent=PromptedAgent, stages=(_PROMPT_BC,)),
     "p3o-step2": Method(agent=PromptedAgent, stages=(_PROMPT_PPO,), needs_demonstrations=False),
     "bc": Method(agent=CloneAgent, stages=(_CLONE,), from_source=False, only_imitates=True),
-    "bc-ppo": Method(stages=(_CLONE, replace(_LARGE_BATCHES, score_every=25)), from_source=False),
+    "bc-ppo": Method(
+        stages=(
+            replace(_CLONE, updates=300, label_smoothing=0.5),
+            replace(_PRETRAIN, name="PPO", render_noise=False, rate=1e-3, muon=5.0, score_every=20),
+        ),
+        from_source=False,
+    ),
     "ppo": Method(stages=(_PPO,), from_source=False, needs_demonstrations=False),
     "ppo-ft": Method(stages=(_PPO,), needs_demonstrations=False),
     "lusr": Method(

@@ -23,6 +23,8 @@ class BC(Stage, frozen=True, kw_only=True):
     """The standard deviation of noise in the scene, in levels. It hides the ground's pattern."""
     mirror: bool = False
     """Mirror half of each minibatch, so that the agent learns to turn both ways."""
+    label_smoothing: float = 0.0
+    """The weight of random labels, which keep every choice likely enough for PPO to try it."""
     takeover_weight: Positive = 1.0
     """How much a takeover's frame counts in the loss, relative to any other frame."""
     preference: float = 0.0
@@ -72,6 +74,9 @@ class BCLearner(Learner):
         log_probs = distribution.log_prob(action_set.to_choices(actions))
         weights = torch.where(takeovers, stage.takeover_weight, 1.0)
         loss = -(weights * log_probs).sum() / weights.sum()
+        if stage.label_smoothing:
+            random = action_set.distribution(torch.zeros_like(outputs)).sample()
+            loss = loss - stage.label_smoothing * distribution.log_prob(random).mean()
         if self.corrected:
             margins = log_probs - distribution.log_prob(action_set.to_choices(rejected))
             loss = loss - stage.preference * (logsigmoid(margins) * takeovers).mean()
