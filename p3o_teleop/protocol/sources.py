@@ -21,7 +21,7 @@ _OPTIONS = "skip", "variant", "grey"
 
 def is_foreign(source: str) -> bool:
     """Return whether the name is that of a checkpoint or of a `ForeignPolicy`."""
-    return Checkpoint.parse(source) is not None or is_plugin(source)
+    return SB3Checkpoint.parse(source) is not None or is_plugin(source)
 
 
 def source_name(source: str) -> str:
@@ -37,7 +37,7 @@ def require_foreign_method(name: str) -> None:
         )
 
 
-class Checkpoint(Struct, frozen=True):
+class SB3Checkpoint(Struct, frozen=True):
     """A Stable-Baselines3 zip, and the options that follow it, as in model.zip:skip=2."""
 
     path: Path

@@ -11,11 +11,11 @@ import tyro
 
 from p3o_teleop.envs.target import Engine
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import DEFAULT_METHOD, Device
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils import console
 from p3o_teleop.utils.plugins import is_plugin
-from p3o_trainer.config import DEFAULT_METHOD, ActionKind, Size
+from p3o_trainer.config import ActionKind, Size
 from p3o_trainer.runs import Run
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from msgspec import Struct, ValidationError, convert, to_builtins
 from msgspec.structs import asdict, replace
 
 from p3o_teleop.errors import BadInputError, suggest
-from p3o_teleop.protocol.messages import DEFAULT_METHOD, require_method
+from p3o_teleop.protocol.options import DEFAULT_METHOD, require_method
 from p3o_teleop.protocol.sources import require_foreign_method
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_trainer.algos.align import Align

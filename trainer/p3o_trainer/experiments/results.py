@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.messages import DEFAULT_METHOD
+from p3o_teleop.protocol.options import DEFAULT_METHOD
 from p3o_teleop.spec import TEST_SEEDS
 from p3o_teleop.utils.files import fsync, write_atomically
 from p3o_trainer.config import RunConfig

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.sources import Checkpoint
+from p3o_teleop.protocol.sources import SB3Checkpoint
 from p3o_teleop.utils.files import PathLike, user_path
 from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_teleop.variants import Variant, load_variant
@@ -187,7 +187,7 @@ def _build(
 
 
 def _is_checkpoint_of(config: SB3Config, source: str) -> bool:
-    given = Checkpoint.parse(source)
+    given = SB3Checkpoint.parse(source)
     return (
         given is not None
         and given.sha256() == config.sha256
@@ -207,7 +207,7 @@ def wrap_foreign(foreign: ForeignPolicy) -> Saved:
 
 def read_policy(policy: PolicyLike) -> bytes:
     """Return the bytes of a policy file. FILE.py:NAME must give a `ForeignPolicy`."""
-    if (checkpoint := Checkpoint.parse(policy)) or is_plugin(policy):
+    if (checkpoint := SB3Checkpoint.parse(policy)) or is_plugin(policy):
         agent, header = wrap_foreign(
             read_checkpoint(checkpoint) if checkpoint else load_plugin(str(policy), ForeignPolicy)  # type: ignore[type-abstract]
         )

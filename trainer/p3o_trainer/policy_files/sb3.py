@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.protocol.sources import Checkpoint
+from p3o_teleop.protocol.sources import SB3Checkpoint
 from p3o_teleop.spec import DISCRETE_ACTIONS, HIGH, LOW
 from p3o_teleop.utils.console import say
 from p3o_trainer.nets.sb3 import Activation, SB3Config, SB3Policy
@@ -55,7 +55,7 @@ class _UnsupportedError(Exception):
     """The message names a part of the checkpoint that cannot be rebuilt."""
 
 
-def read_checkpoint(checkpoint: Checkpoint) -> SB3Policy:
+def read_checkpoint(checkpoint: SB3Checkpoint) -> SB3Policy:
     path, digest = checkpoint.path, checkpoint.sha256()
     try:
         with ZipFile(path) as archive:

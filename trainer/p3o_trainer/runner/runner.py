@@ -16,7 +16,8 @@ from PIL import Image
 from p3o_datasets import DamagedError, Episode
 from p3o_teleop.envs.target import Target, TargetLike, load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
-from p3o_teleop.protocol.messages import Device, Metric
+from p3o_teleop.protocol.messages import Metric
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.utils.console import say
 from p3o_teleop.utils.files import write_atomically
 from p3o_teleop.utils.plugins import is_plugin

@@ -87,8 +87,9 @@ def _row(variant: str, status: Status) -> tuple[str, ...]:
 
 
 def _line(row: tuple[str, ...], detail: str) -> str:
-    """Format a log line. It omits the speed, which would make every line different."""
+    """Format a log line. It omits the speed and a slow job's seconds, which keep changing."""
     variant, state, stage, episodes, best, _, run = row
+    detail = "" if state == State.SLOW else detail
     facts = state, stage, f"episodes {episodes}", best and f"best {best}", run and f"run {run}"
     return f"{variant}: {', '.join(filter(None, facts))}" + (detail and f"; {detail}")
 
