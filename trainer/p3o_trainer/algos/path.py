@@ -17,6 +17,8 @@ MAX_EPISODES = 8
 
 _LOOK_AHEAD = 28
 """A frame needs this many points of path before it, to label what its camera shows."""
+_RECOVERY = 50
+"""After a takeover, the path needs about this many points to get back to the middle of the road."""
 _MIN_FRAMES = 12
 _LABELLED = torch.arange(-44, 90, 2)
 """The points that label a frame, counted from the car. They reach round a hairpin both ways."""
@@ -69,7 +71,7 @@ class Drive(NamedTuple):
 def recover_drives(
     episodes: Sequence[DemoEpisode], open_loop: Callable[[Tensor], Tensor], frames: int
 ) -> list[Drive]:
-    """Return the longest episode with up to `frames` frames, then others that share as many.
+    """Return the longest episode with up to `frames` frames, then others that share thrice that.
 
     The others are spread over the demonstrations, and include the latest. An episode that skips
     frames has no path, because its actions are incomplete.
@@ -81,7 +83,7 @@ def recover_drives(
     first = whole.pop(longest)
     chosen = np.linspace(len(whole) - 1, 0, min(len(whole), MAX_EPISODES - 1)).round().astype(int)
     drives = [_recover(first, open_loop, frames)]
-    drives += [_recover(whole[i], open_loop, frames // max(len(chosen), 2)) for i in chosen]
+    drives += [_recover(whole[i], open_loop, frames * 3 // max(len(chosen), 3)) for i in chosen]
     return [drive for drive in drives if drive]
 
 
@@ -99,6 +101,12 @@ def _recover(
     room = ends[np.searchsorted(ends, places)] - places
     rows = np.flatnonzero(usable & (room >= _LOOK_AHEAD) & (places > 0))
     rows = rows[rows >= ZOOM_IN_FRAMES]
+    # A corrected agent was leaving the road, so frames far from its driving are preferred.
+    by_agent = np.r_[-np.inf, places[episode.drivers == "agent"], np.inf]
+    after = np.searchsorted(by_agent, here := places[rows])
+    settled = (here - by_agent[after - 1] >= _RECOVERY) & (by_agent[after] - here >= _LOOK_AHEAD)
+    if settled.sum() >= 4 * _MIN_FRAMES:
+        rows = rows[settled]
     # Each piece of road must be seen from several places, so a long episode gives one stretch.
     stride = 1 if len(np.unique(places[rows])) <= limit else 2
     rows = rows[np.unique(places[rows] // stride, return_index=True)[1]][:limit]

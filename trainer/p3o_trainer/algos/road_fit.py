@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similar
 
 from p3o_teleop.spec import SIZE
 from p3o_trainer.algos.camera import refine_geometry, search_camera
+from p3o_trainer.algos.optimisers import orthogonalised
 from p3o_trainer.algos.path import Drive, recover_drives
 from p3o_trainer.algos.stage import Count, Fit, Learner, Materials, NoDataError, Positive, Stage
 from p3o_trainer.nets.painter import GAUGES
@@ -47,7 +48,7 @@ class FitRoad(Stage, frozen=True, kw_only=True):
 
     rate: Positive = 0.05
     frames: Count = 320
-    """Frames taken from the longest episode. The other episodes share as many again."""
+    """Frames taken from the longest episode. Each other episode gives up to as many."""
     minibatch_size: Count = 12
     augmentation: float = 0.7
     """The share of minibatches that are turned, mirrored or zoomed."""
@@ -96,7 +97,7 @@ class RoadFitter(Learner):
         self.muon = Muon(self.segmenter)
 
         self.refinements, self.error, self.steps = 0, math.inf, 0
-        self.transforms = [torch.eye(3)]
+        self.transforms, self.road_size = [torch.eye(3)], torch.ones(2)
         self._use(search_camera(self.drives[0]), [drive.path for drive in self.drives], edge=1.0)
 
     def update(self, progress: float) -> float:
@@ -104,6 +105,7 @@ class RoadFitter(Learner):
             self._refine()
         steps = round(_STEPS_PER_UPDATE * len(self.frames) / len(self.drives[0].frames))
         loss = fmean(self._step(progress) for _ in range(steps))
+        self._remember_width()
         self.agent_prompt.load_state_dict(self.prompt.state_dict())
         return loss
 
@@ -135,8 +137,11 @@ class RoadFitter(Learner):
         zoom = SIZE // len(painted)
         return torch.cat([marked, painted.repeat_interleave(zoom, 0).repeat_interleave(zoom, 1)], 1)
 
+    def _minibatch(self) -> Tensor:
+        return torch.multinomial(self.sampling * self.trusted, self.stage.minibatch_size, True)
+
     def _step(self, progress: float) -> float:
-        rows = torch.multinomial(self.sampling * self.trusted, self.stage.minibatch_size, True)
+        rows = self._minibatch()
         frames, camera = self.frames[rows].float(), self.prompt.camera
         weights = self._weights(camera)
         if len(self.transforms) > 1 and torch.rand(()) < self.stage.augmentation:
@@ -190,9 +195,16 @@ class RoadFitter(Learner):
         ]
         labels = self.labels * self._weights(self.prompt.camera, outside=0.0)
         recall = (torch.cat(found) * labels).sum((1, 2)) / (labels.sum((1, 2)) + 1)
-        # Each episode may look different, and a new look is the one that most needs learning.
+        # Each episode may look different, and an unfamiliar one most needs learning.
         parts = recall.split_with_sizes([len(each) for each in found])
         self.trusted = torch.cat([part >= _MIN_RECALL * part.median() for part in parts])
+
+    @torch.no_grad()
+    def _remember_width(self) -> None:
+        """Update the mean from a few frames, since the segmenter keeps changing."""
+        size = self.prompt.road_size(self._logits(self.frames[self._minibatch()])).sum(0)
+        self.road_size = 0.75 * self.road_size + size
+        self.prompt.road_width.fill_(self.road_size[0] / self.road_size[1])
 
     def _remember_colours(self) -> None:
         """Let the prompt fall back on colour in unfamiliar episodes, if that works in these."""
@@ -274,8 +286,7 @@ def _transformed(frames: Tensor, transform: Tensor) -> Tensor:
 class Muon:
     """Momentum with orthogonalised updates (Jordan et al., 2024), which needs few steps.
 
-    `torch.optim.Muon` takes no convolutions, and the first optimiser of torch's own takes over a
-    second to import.
+    Unlike in `optimisers.Adam`, biases and output layers take normalised steps too.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -287,14 +298,4 @@ class Muon:
         for weight, gradient, momentum in zip(self._weights, gradients, self._momenta, strict=True):
             if gradient is not None:
                 direction = gradient.lerp(momentum.lerp_(gradient, 0.15), 0.85)
-                weight.data.sub_(_orthogonalised(direction), alpha=rate)
-
-
-def _orthogonalised(gradient: Tensor) -> Tensor:
-    """Bring the singular values near 1 by Newton-Schulz steps. A vector is only normalised."""
-    matrix: Tensor = gradient.reshape(len(gradient), -1) / (gradient.norm() + 1e-12)
-    for _ in range(5 if min(matrix.shape) > 1 else 0):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix.view(gradient.shape)
+                weight.data.sub_(orthogonalised(direction), alpha=rate)

@@ -21,7 +21,7 @@ from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track
 from p3o_teleop.spec import DRIVING_SEEDS, Actions, as_actions
 from p3o_trainer.evaluation.policy import LoadedPolicy
 
-Driving = Literal["keys", "analog", "quarter", "poor", "shuffled", "random"]
+Driving = Literal["keys", "analog", "quarter", "short", "poor", "shifted", "shuffled", "random"]
 """The kind of scripted episode. docs/experiments.md describes each."""
 
 Correcting = Literal["takeovers", "laps"]
@@ -29,7 +29,7 @@ Correcting = Literal["takeovers", "laps"]
 
 _UNDER_WAY = 150
 """By this frame the scripted driver has left the start line, and the camera has zoomed in."""
-_MAX_FRAMES, _RANDOM_FRAMES = 4000, 1400
+_MAX_FRAMES, _RANDOM_FRAMES, _SHORT_FRAMES, _SHIFT_FRAMES = 4000, 1400, 1000, 500
 _LAPS_PER_SEED = 1000
 
 Choose = Callable[[TargetEnv], tuple[Actions, DriverKind] | None]
@@ -41,13 +41,16 @@ def scripted_lap(
 ) -> Episode:
     track_seed = _track_seed(seed, lap)
     rng = np.random.default_rng(track_seed)
-    frames = min(frames, _RANDOM_FRAMES) if driving == "random" else frames
+    frames = min(frames, {"random": _RANDOM_FRAMES, "short": _SHORT_FRAMES}.get(driving, frames))
     share = 0.25 if driving == "quarter" else 1
     episode = record(variant, track_seed, _driver(track_seed, driving, rng), frames, share)
-    if driving != "shuffled":
+    if driving == "shifted":
+        actions = np.roll(episode.actions, _SHIFT_FRAMES, axis=0)
+    elif driving == "shuffled":
+        actions = rng.permutation(episode.actions)
+    else:
         return episode
-    arrays = episode.arrays() | {"actions": rng.permutation(episode.actions)}
-    return make_episode(episode.info, episode.ending, **arrays)
+    return make_episode(episode.info, episode.ending, **episode.arrays() | {"actions": actions})
 
 
 def supervised_lap(

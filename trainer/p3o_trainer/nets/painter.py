@@ -31,7 +31,7 @@ class GaugeEstimator(nn.Module):
     """Estimates the dashboard's values from the car's actions and the motion of the road.
 
     A target may move or remove its dashboard, so the prompt never reads it. The weights depend
-    only on CarRacing's physics. They ship with the package. `scripts/train_weights.py` trains them.
+    only on CarRacing's physics. They ship with the package. `scripts/train_gauges.py` trains them.
     """
 
     state_size = _HIDDEN + MAP_CELLS

@@ -18,8 +18,10 @@ HALF_WIDTH = 40 / 6
 """Half of the road's width, in world units."""
 BLIND_FRAMES = 24
 
-_STATE = [1, 7, GaugeEstimator.state_size]
-"""The sizes of the frame count, the colour statistics and the gauge estimator's state."""
+_STATE = [1, 7, 2, GaugeEstimator.state_size]
+"""The sizes of the frame count, the colour and width statistics, and the gauges' state."""
+_PRIOR_EDGES = 400.0
+"""The demonstrations' road width counts for this length of edge, about 10 decisions' worth."""
 _SHARPNESS = 1.2  # The labels have soft edges, and the source's road does not.
 
 
@@ -36,7 +38,9 @@ def project(camera: Tensor, points: Tensor) -> Tensor:
 
 
 def sample(maps: Tensor, points: Tensor) -> Tensor:
-    """Read maps of shape (N, height, width) at the same (rows, columns, 2) points."""
+    """Read maps of shape (N, height, width) at (rows, columns, 2) points, or at N such grids."""
+    if points.dim() == 4:
+        return grid_sample(maps[:, None], points, padding_mode="border", align_corners=False)[:, 0]
     return grid_sample(maps[None], points[None], padding_mode="border", align_corners=False)[0]
 
 
@@ -44,6 +48,7 @@ OVERHEAD_CAMERA = torch.tensor([[16.2 / 500, 0, 0], [0, -16.2 / 350, 5 / 7], [0,
 """Stock CarRacing's camera, for the part of the frame above the dashboard."""
 OVERHEAD = project(OVERHEAD_CAMERA.inverse(), pixel_centres(42, 48))
 """The points on the ground that make up a road map."""
+_CELL = (OVERHEAD[1, 1] - OVERHEAD[0, 0]).abs().tolist()
 _BEFORE_CAR = torch.cartesian_prod(torch.linspace(-2, 2, 3), torch.linspace(4, 8, 3))
 
 
@@ -103,6 +108,8 @@ class RoadPrompt(nn.Module):
     """The demonstrations' colours, as `palette_of` gives them."""
     tolerance: Tensor
     """A frame is unfamiliar if it differs from each of `palettes` by more than this level."""
+    road_width: Tensor
+    """The width of the road in the demonstrations, as `road_size` measures it."""
     overhead: Tensor
     before_car: Tensor
     source_pixels: Tensor
@@ -116,6 +123,7 @@ class RoadPrompt(nn.Module):
         self.register_buffer("camera", OVERHEAD_CAMERA.clone())
         self.register_buffer("palettes", torch.zeros(PALETTES, 6))
         self.register_buffer("tolerance", torch.tensor(255.0))
+        self.register_buffer("road_width", torch.tensor(2 * HALF_WIDTH))
         self.register_buffer("source_pixels", torch.zeros(size, size, 2))
         self.register_buffer("overhead", OVERHEAD.clone(), persistent=False)
         self.register_buffer("before_car", _BEFORE_CAR.clone(), persistent=False)
@@ -127,19 +135,40 @@ class RoadPrompt(nn.Module):
 
     def forward(self, frames: Tensor, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the painted images and the next state. `actions` led to these frames."""
-        elapsed, colour_state, gauge_state = state.split_with_sizes(_STATE, 1)
+        elapsed, colour_state, width_state, gauge_state = state.split_with_sizes(_STATE, 1)
         logits, colour_state = self._find_road(frames, elapsed, colour_state)
+        width_state = width_state + self.road_size(logits) * (elapsed >= ZOOM_IN_FRAMES)
+        scale = self._scale(width_state)[..., None, None]
         overhead, in_source = (
-            with_straight_start(self.road_at(logits, points), points, elapsed)
+            with_straight_start(self.road_at(logits, scale * points), points, elapsed)
             for points in (self.overhead, self.source_pixels)
         )
         gauges, gauge_state = self.painter.gauges.step(overhead, actions, self.repeat, gauge_state)
-        state = torch.cat([elapsed + self.repeat, colour_state, gauge_state], 1)
+        state = torch.cat([elapsed + self.repeat, colour_state, width_state, gauge_state], 1)
         return self.painter(in_source, gauges), state
 
     def road_at(self, logits: Tensor, points: Tensor) -> Tensor:
         """Return the probability of road at points on the ground."""
         return (_SHARPNESS * sample(logits, project(self.camera, points))).sigmoid()
+
+    def road_size(self, logits: Tensor) -> Tensor:
+        """Return twice the road's area and the length of its edges, whose ratio is its width."""
+        road = (4 * self.road_at(logits, self.overhead[8:36, 8:40]) - 1.5).clamp(0, 1)
+        corner = road[:, :-1, :-1]
+        across, along = (
+            (road[:, :-1, 1:] - corner) / _CELL[0],
+            (road[:, 1:, :-1] - corner) / _CELL[1],
+        )
+        edges = (across.square() + along.square()).sqrt()
+        return torch.stack([2 * corner.sum((1, 2)), edges.sum((1, 2))], 1)
+
+    def _scale(self, size: Tensor) -> Tensor:
+        """Return how far this episode is zoomed in, if its road is clearly of another width.
+
+        Laps from early versions of Gym, for example, are at about 0.8 of today's scale.
+        """
+        excess = (size[:, :1] / self.road_width - size[:, 1:]) / (size[:, 1:] + _PRIOR_EDGES)
+        return 1 + excess.clamp(-0.4, 0.6) * ((excess.abs() - 0.09) / 0.04).clamp(0, 1)
 
     def palette_of(self, frames: Tensor, zoom: Tensor) -> Tensor:
         """Return each frame's median colour, then the median just before the car: (N, 6)."""

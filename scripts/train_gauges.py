@@ -1,17 +1,13 @@
-"""Trains the two networks that ship with the package. Each takes about ten minutes on one core.
+"""Trains the gauge estimator that ships with the package, in about 15 minutes on one core.
 
-    python scripts/train_weights.py source PRETRAINED_RUN source.safetensors
-    python scripts/train_weights.py gauges source.safetensors gauges.safetensors
+    python scripts/train_gauges.py trainer/p3o_trainer/gauges.safetensors
 
-Both learn from rough paintings of the source's own variant, with the faults that a prompt fitted
-to one lap has. Neither sees any other variant.
+It learns from rough paintings of the source's own variant, with the faults that a prompt fitted
+to one lap has. It sees no other variant.
 """
 
 import sys
-import tempfile
-import time
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -23,16 +19,13 @@ from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad, smoot
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.spec import TRAINING_SEEDS, Pixels
 from p3o_teleop.variants import BUILT_IN
-from p3o_trainer.api import train
-from p3o_trainer.config import PolicyConfig, RunConfig
+from p3o_trainer.config import PolicyConfig
 from p3o_trainer.envs.source import painter_for
 from p3o_trainer.envs.vector import VecEnv
-from p3o_trainer.methods import METHODS, PRETRAIN, Method
 from p3o_trainer.nets.agent import Agent
 from p3o_trainer.nets.painter import GAUGE_RANGES, GAUGES, GaugeEstimator, coarse
 from p3o_trainer.nets.road import OVERHEAD, OVERHEAD_CAMERA, project, with_straight_start
-from p3o_trainer.policy_files import encode_policy, load_agent
-from p3o_trainer.runner.runner import Runner
+from p3o_trainer.policy_files import load_agent
 
 SOURCE = BUILT_IN["env0"]
 FAULTS = 11
@@ -43,7 +36,7 @@ class RoughAgent(Agent):
     """Sees the real frames in some episodes, and faulty paintings of them in the others."""
 
     state_size = 1 + FAULTS + GaugeEstimator.state_size
-    painted_share = 0.65
+    painted_share = 0.0
 
     def __init__(self, config: PolicyConfig) -> None:
         super().__init__(config)
@@ -85,21 +78,6 @@ def spoiled(road: Tensor, faults: Tensor) -> Tensor:
     return (9 * level).sigmoid()
 
 
-def method() -> Method:
-    (ppo,) = METHODS[PRETRAIN].stages
-    stage = replace(ppo, updates=800, rate=6e-4, score_every=100, gamma=0.985)
-    return replace(METHODS[PRETRAIN], agent=RoughAgent, stages=(stage,), selection_tracks=256)
-
-
-def train_source(start: str, out: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        config = RunConfig(method=f"{__file__}:method", device="cpu")
-        runner = Runner.create(Path(folder, "run"), SOURCE, config, start)
-        train(runner, (), time.perf_counter())
-        print([round(metric.score) for metric in runner.run.metrics() if metric.score])
-        Path(out).write_bytes(encode_policy(Agent.around(runner.load_best().agent), SOURCE))
-
-
 def collect(agent: RoughAgent, cars: int, rng: np.random.Generator) -> list[Tensor]:
     """Drive with slips, speed limits and shaky controls, as people and other policies do.
 
@@ -130,11 +108,11 @@ def collect(agent: RoughAgent, cars: int, rng: np.random.Generator) -> list[Tens
     return [torch.stack(column) for column in zip(*rows, strict=True)]
 
 
-def train_gauges(source: str, out: str) -> None:
+def train_gauges(out: str) -> None:
     """After the first round the policy drives by the estimates, so they meet their own errors."""
     rng, estimator, batches = np.random.default_rng(0), GaugeEstimator(), []
     weights, ranges = torch.tensor([2.0, 1, 1, 1, 1, 1, 3]), torch.tensor(GAUGE_RANGES)
-    policy = load_agent(source).agent
+    policy = load_agent("source").agent
     for number, steps in enumerate((600, 800, 800, 1800)):
         for repeat, cars in ((4, 256), (4, 256), (4, 256), (2, 96), (1, 32)):
             agent = RoughAgent(replace(policy.config, repeat=repeat))
@@ -164,4 +142,4 @@ def train_gauges(source: str, out: str) -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    {"source": train_source, "gauges": train_gauges}[sys.argv[1]](*sys.argv[2:])
+    train_gauges(sys.argv[1])

@@ -1,0 +1,126 @@
+"""Step 1 of the default method, which learns the road from a lap's frames and actions alone."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+from PIL import Image
+
+from p3o_datasets import Setup, create_store, make_episode
+from p3o_teleop.envs.target import load_target
+from p3o_teleop.errors import TooLowError
+from p3o_teleop.variants import BUILT_IN
+from p3o_teleop.variants.definition import SCREEN_SCALE, projection_of
+from p3o_trainer import evaluate, transfer
+from p3o_trainer.envs.source import open_loop, painter_for
+from p3o_trainer.envs.vector import VecEnv
+from p3o_trainer.experiments.laps import scripted_lap
+from p3o_trainer.nets.images import scene_rows
+from p3o_trainer.nets.painter import GAUGES
+from p3o_trainer.nets.road import project
+from p3o_trainer.policy_files import load_agent
+
+VARIANT = replace(BUILT_IN["mirror"], name="odd", rotation=-115.0, zoom=0.8, dashboard=False)
+
+
+@pytest.fixture(scope="module")
+def odd_lap():
+    return scripted_lap(VARIANT, 0, 0, "short")
+
+
+def bare_store(path, lap, actions, stride=1):
+    """Store the frames and actions with no seed, poses or rewards, as an import has them."""
+    setup = Setup(variant=lap.variant, stride=stride)
+    frames = lap.observations[:-1:stride]
+    create_store(path).add(
+        make_episode(setup, "kept", observations=frames, actions=actions[::stride])
+    )
+    return path
+
+
+@pytest.fixture(scope="module")
+def result(odd_lap, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("road")
+    store = bare_store(folder / "laps", odd_lap, odd_lap.actions)
+    target = type(load_target(VARIANT))
+    with pytest.MonkeyPatch.context() as patch:
+        for maker in "make_env", "make_simulator":
+            patch.setattr(target, maker, lambda *_, **__: pytest.fail("the target was stepped"))
+        return transfer(store, folder / "run", offline=True, settings={"FitRoad.updates": 30})
+
+
+def test_a_bare_lap_teaches_a_new_camera_offline(result):
+    assert result.fit > 0.9
+    assert result.target_frames <= 1000
+    assert np.median(evaluate(result, tracks=8, engine="fast").scores) > 920
+    assert Image.open(result.run / "fit.png").size == (192, 96)
+
+
+def test_the_fitted_camera_is_the_true_one(result):
+    scale = VARIANT.zoom * SCREEN_SCALE
+    centred = np.array([[2, 0, -1], [0, 2, -1], [0, 0, 1]])
+    true = torch.tensor(centred @ projection_of(VARIANT) * (scale, scale, 1)).float()
+    points = torch.cartesian_prod(torch.linspace(-10, 10, 3), torch.linspace(0, 30, 3))
+    found = project(true.inverse(), project(load_agent(result).agent.road.camera, points))
+    assert (found - points).norm(dim=1).mean() < 1  # The road is 13 units wide.
+
+
+def test_the_prompt_undoes_a_zoom_that_its_lap_did_not_have(result):
+    def painted_road(zoom):
+        agent = load_agent(result).agent
+        env = VecEnv(load_target(replace(VARIANT, zoom=zoom)), agent, 8, iter(range(8)))
+        shares = []
+        for _ in range(80):
+            shares.append((env.observe()[:, 24:40, :, 0] < 160).float().mean())
+            env.advance(agent.act(env.observe()), agent.config.repeat)
+        return np.mean(shares[50:])
+
+    assert painted_road(1.25 * VARIANT.zoom) == pytest.approx(painted_road(VARIANT.zoom), rel=0.1)
+
+
+def test_actions_that_belong_to_other_frames_fail_with_the_likely_cause(odd_lap, tmp_path):
+    store = bare_store(tmp_path / "laps", odd_lap, np.roll(odd_lap.actions, 500, axis=0))
+    settings = {"FitRoad.updates": 15, "Align.updates": 100}
+    with pytest.raises(TooLowError, match="each action belongs to its frame"):
+        transfer(store, tmp_path / "run", offline=True, settings=settings)
+
+
+def test_a_lap_of_every_tenth_frame_is_recoloured_instead(tmp_path):
+    lap = scripted_lap("env6", 0, 0)
+    store = bare_store(tmp_path / "laps", lap, lap.actions, stride=10)
+    run = transfer(store, tmp_path / "run", offline=True)
+    assert not load_agent(run).agent.road.fitted
+    assert np.median(evaluate(run, tracks=8, engine="fast").scores) > 920
+
+
+def test_the_actions_alone_give_the_speed_and_turning_of_a_real_lap(odd_lap):
+    poses, true = open_loop(torch.tensor(odd_lap.actions)).numpy(), odd_lap.poses
+    moves = [np.linalg.norm(each[50:, :2] - each[:-50, :2], axis=1) for each in (poses, true)]
+    turns = [each[50:, 2] - each[:-50, 2] for each in (poses, true)]
+    assert np.abs(moves[0] - moves[1]).mean() < 1
+    assert np.abs(turns[0] - turns[1]).mean() < 0.03 < true[:, 2].std()
+
+
+def test_the_painted_dashboard_is_the_simulators():
+    source = load_agent("source")
+    agent, variant = source.agent, source.header.variant
+    env, painter = (
+        VecEnv(load_target(variant), agent, 8, iter(range(8))),
+        painter_for(variant, agent.config),
+    )
+    for _ in range(60):
+        env.advance(agent.act(env.observe()), agent.config.repeat)
+    gauges = torch.tensor([env.simulator.pose(car) for car in range(8)])[:, GAUGES].float()
+    real = env.observe()[:, scene_rows(48) :].float()
+
+    def error(shown):
+        return (painter(torch.zeros(8, 48, 48), shown)[:, scene_rows(48) :] - real).abs().mean()
+
+    assert error(gauges) < 0.15 * error(torch.zeros_like(gauges))
+
+
+def test_a_policy_of_format_1_scores_what_it_scored_with_version_0_1_0():
+    run = Path(__file__).parents[1] / "stored" / "format-1" / "run"
+    assert evaluate(run, tracks=3).scores == pytest.approx([929.1, 942.3, 921.8], abs=0.05)
