@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d, mse_loss
+from torch.nn.functional import cosine_similarity, max_pool2d, mse_loss
 
 from p3o_teleop.spec import STEER, STEERING_LOCK, ZOOM_IN_FRAMES
 from p3o_trainer.algos.stage import Count, DemoEpisode, Fit, Learner, Materials, Positive, Stage
@@ -13,10 +13,11 @@ from p3o_trainer.nets.road import RoadPrompt
 
 _IMAGES = 1000
 """The number of images sampled from each of the source and the target."""
-_HELD_OUT = 5
-"""One image in this many is kept to assess the fit."""
-MIN_AGREEMENT = 0.2
-"""The least correlation between the prompted policy's steering and the driver's."""
+_MIN_AGREEMENT, _MIN_AGREEMENT_IF_WHOLE = 0.15, 0.35
+"""The least correlation of the agent's steering with the driver's. An episode with every frame
+should have had a path, so its actions may be wrong, and it needs more."""
+_MIN_LAYOUT = 0.75
+"""The least correlation of the mean recoloured image with the source's."""
 
 
 class Align(Stage, frozen=True, kw_only=True):
@@ -47,19 +48,17 @@ class Alignment(Learner):
         (road,) = (part for part in self.agent.modules() if isinstance(part, RoadPrompt))
         road.fitted.fill_(False)
         self.stage, self.repaint = stage, repaint
+        is_whole = all(episode.stride == 1 for episode in shown.episodes)
+        self.needed = _MIN_AGREEMENT_IF_WHOLE if is_whole else _MIN_AGREEMENT
         overlaid = _overlaid(shown.episodes[0], self.agent.config)
         repaint.stand_ins[:] = _nearest_shown(overlaid[: repaint.rows])
         repaint.relative.fill_(stage.relative)
         self.places = torch.unique(repaint.stand_ins)
 
         on_road = shown.on_road.nonzero()[:, 0]
-        rows = on_road[torch.randperm(len(on_road))[: _IMAGES + _IMAGES // (_HELD_OUT - 1)]]
-        held_out, rows = rows[: len(rows) // _HELD_OUT], rows[len(rows) // _HELD_OUT :]
-        self.held_out, images = (
-            (shown.images[held_out], shown.actions[held_out]),
-            shown.images[rows],
-        )
-        self.target = repaint.describe(to_floats(images))
+        rows = on_road[torch.randperm(len(on_road))[:_IMAGES]]
+        self.images, self.actions = shown.images[rows], shown.actions[rows]
+        self.target = repaint.describe(to_floats(self.images))
         self.source = materials.source_images(_IMAGES)[:, : repaint.rows].flatten(1, 2)
         self.mean_source = to_floats(self.source).mean(0)
 
@@ -79,21 +78,32 @@ class Alignment(Learner):
             loss = loss + self.stage.palette_weight * sliced_wasserstein(repainted, wanted)
         return self.descend(loss, progress)
 
+    @torch.no_grad()
     def assess(self) -> Fit:
-        """Colours can match in a mirrored view too, so this compares steering."""
-        images, actions = self.held_out
+        """Colours match in a mirror too, so this compares steering, which it never fits."""
+        images, actions = self.images, self.actions
         agreement = 0.0
         if len(images) > 1:
             stacked = torch.split(images.repeat(1, 1, 1, self.agent.config.stack), 64)
             steering = torch.cat([self.agent.act(batch) for batch in stacked])[:, STEER]
             both = torch.stack([steering.clamp(-STEERING_LOCK, STEERING_LOCK), actions[:, STEER]])
             agreement = float(both.corrcoef()[0, 1].nan_to_num())
-        problem = (
-            "the episodes have no usable path, and recolouring alone does not make the policy "
-            f"steer as they do (fit {agreement:.2f}, needs {MIN_AGREEMENT}); record every frame "
-            "of a lap, or leave out --offline"
+        mean = self.repaint.recolour(self.target[:200]).mean(0)
+        layouts = (
+            each[self.places] - each[self.places].mean(0) for each in (mean, self.mean_source)
         )
-        return Fit(agreement, None if agreement >= MIN_AGREEMENT else problem)
+        layout = float(cosine_similarity(*(each.flatten() for each in layouts), dim=0))
+        if layout < _MIN_LAYOUT:
+            cause = "put the road where the source has it"
+        elif agreement < self.needed:
+            cause = f"make the policy steer as they do (fit {agreement:.2f}, needs {self.needed})"
+        else:
+            return Fit(agreement, None)
+        return Fit(
+            agreement,
+            f"the episodes have no usable path, and recolouring alone does not {cause}; record "
+            "every frame of a lap, or leave out --offline",
+        )
 
     def _sample(self, count: int) -> tuple[Tensor, Tensor]:
         places = self.places[torch.randint(len(self.places), (count,))]

@@ -28,7 +28,7 @@ from p3o_trainer.nets.road import (
     sample,
 )
 
-MIN_FIT = 0.3
+MIN_FIT = 0.5
 """The share of the held-out labels' variance that a fit must explain."""
 
 _MIN_FRAMES = 100
