@@ -62,7 +62,9 @@ def main(variants: tuple[str, ...] = ("rotated",)) -> None:
             for seconds, policy in policies:
                 options = {"first_seed": SELECTION_SEEDS[-TRACKS], "show_progress": False}
                 score = evaluate(policy, variant, TRACKS, engine="fast", **options).mean
-                print(f"{variant.name}, {name}: score {score:.0f} after {seconds:.1f} s")
+                print(
+                    f"{variant.name}, {name}: score {score:.0f} after {seconds:.1f} s", flush=True
+                )
 
 
 if __name__ == "__main__":

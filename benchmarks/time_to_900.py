@@ -43,25 +43,27 @@ def p3o(
 
 
 def sb3(seconds: float = 600, seed: int = 0, tracks: int = 20) -> None:
-    """Train with Stable-Baselines3, and stop after the first update beyond the time limit."""
+    """Train with Stable-Baselines3 on one thread, until an update ends beyond the CPU seconds."""
+    import torch
     from stable_baselines3.common.callbacks import ConvertCallback
 
     from benchmarks.zoo import DECISIONS, ZooPolicy, make_model
     from p3o_trainer import evaluate
 
-    started = time.perf_counter()  # Its imports are not counted, though ours are.
+    torch.set_num_threads(1)
+    started = time.process_time()  # Its imports are not counted, though ours are.
     model = make_model(VARIANT, TRAINING_SEEDS[seed])
 
     def has_time(variables, _):
         if variables["n_steps"] > 0:
             return True
         recent = fmean([episode["r"] for episode in model.ep_info_buffer][-8:] or [np.nan])
-        spent = time.perf_counter() - started
+        spent = time.process_time() - started
         print(f"{spent:.0f} s, {model.num_timesteps:,} decisions: {recent:.0f}", flush=True)
         return spent < seconds
 
     model.learn(DECISIONS, ConvertCallback(has_time))
-    spent = time.perf_counter() - started
+    spent = time.process_time() - started
     result = evaluate(ZooPolicy(model), VARIANT, tracks, show_progress=False)
     print(f"{result.mean:.0f} ± {result.ci95:.0f} after {spent:.0f} s")
 

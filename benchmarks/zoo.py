@@ -40,7 +40,7 @@ class SkipAndGrey(VecEnvWrapper):
 
 
 def make_model(variant, seed):
-    env = VecFrameStack(SkipAndGrey(make_vec_env(8, variant=variant)), 2)
+    env = VecFrameStack(SkipAndGrey(make_vec_env(8, variant=variant, threads=1)), 2)
     network = {"activation_fn": nn.GELU, "net_arch": {"pi": [256], "vf": [256]}}
     return PPO(
         "CnnPolicy",

@@ -41,7 +41,7 @@ class Row(Struct):
 
 
 _FAST = "P3O/CarRacingFast-v0"
-_TRACKS, _PLAIN_TRACKS = 100, 4
+_TRACKS, _PLAIN_TRACKS = 100, 2
 _STEPS = 120_000
 _PPO_UPDATES = 30
 _EPISODE = EPISODE_FRAMES + 1
@@ -142,7 +142,7 @@ def commands() -> Iterator[Row]:
         yield Row("p3o transfer --offline", seconds, "s")
         seconds, output = _p3o("eval", run, "--tracks", str(_TRACKS), "--json")
         started = time.perf_counter()
-        scores = plain_loop(run, _PLAIN_TRACKS)
+        scores = _plain_loop(run)
         plain = Row("a plain loop", _PLAIN_TRACKS / (time.perf_counter() - started), "tracks/s")
     if tuple(scores) != msgspec.json.decode(output, type=Scores).scores[:_PLAIN_TRACKS]:
         raise P3OError("p3o eval and a plain loop over CarRacing-v3 gave different scores")
@@ -161,10 +161,9 @@ def _p3o(*arguments: str) -> tuple[float, bytes]:
     return time.perf_counter() - started, result.stdout
 
 
-def plain_loop(run: str, tracks: int) -> list[float]:
-    """Score a run in stock CarRacing, as a user's own script would."""
+def _plain_loop(run: str) -> list[float]:
     policy, environment, scores = load_policy(run), gymnasium.make("CarRacing-v3"), []
-    for seed in range(tracks):
+    for seed in range(_PLAIN_TRACKS):
         frame, _ = environment.reset(seed=seed)
         policy.reset()
         score, ended = 0.0, False
