@@ -84,7 +84,8 @@ def test_an_experiment_stops_correcting_when_the_takeover_time_is_used(tmp_path)
     grid = tmp_path / "grid.toml"
     grid.write_text(
         'methods = "bc"\nvariants = "env6"\ndriving = "quarter"\noffline = true\ntracks = 1\n'
-        "corrections = 3\ntakeover_seconds = 1\nsettings = { updates = 3, takeover_weight = 2 }"
+        "corrections = 3\ncorrections_per_round = 2\ntakeover_seconds = 1\n"
+        "settings = { updates = 3, takeover_weight = 2 }"
     )
     run_experiment(grid, tmp_path / "out", workers=1)
     *_, row = (tmp_path / "out" / "results.jsonl").read_text().splitlines()

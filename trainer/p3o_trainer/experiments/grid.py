@@ -28,7 +28,7 @@ from p3o_trainer.runner.budget import Budget
 CELL_LIMIT = 100_000
 
 _PLURALS = {"methods": "method", "variants": "variant", "seeds": "seed"}
-_OF_CORRECTIONS = ("correcting", "takeover_seconds")
+_OF_CORRECTIONS = ("corrections_per_round", "correcting", "takeover_seconds")
 
 
 def read_grids(path: Path) -> dict[str, list[Cell]]:

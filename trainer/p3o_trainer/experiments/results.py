@@ -36,7 +36,9 @@ class Cell(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     store: str | None = None
     """A store whose first `laps` episodes in the variant replace the scripted ones."""
     corrections: Annotated[int, Meta(ge=0, le=1000)] = 0
-    """Further episodes that the agent drives under the scripted supervisor, learning after each."""
+    """Further episodes that the agent drives under the scripted supervisor."""
+    corrections_per_round: Annotated[int, Meta(ge=1, le=1000)] = 1
+    """The agent learns after this many of them, and after the last."""
     correcting: Correcting = "takeovers"
     takeover_seconds: Annotated[float, Meta(gt=0, le=5000)] | None = None
     """The supervisor's total time. An episode may use 5 s of it, or its even share if more."""

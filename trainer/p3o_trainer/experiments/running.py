@@ -134,6 +134,7 @@ def _task(group: Group, laps: dict[Lap, Future[bytes]], keep_policy: bool) -> Ta
             for each in first.demonstrations
         ],
         corrections=first.cell.corrections,
+        corrections_per_round=first.cell.corrections_per_round,
         correcting=first.cell.correcting,
         takeover_seconds=first.cell.takeover_seconds,
         plugin=first.plugin,

@@ -82,6 +82,7 @@ class Task(Struct):
     source_code: PluginCode | None
     episodes: list[bytes]
     corrections: int
+    corrections_per_round: int
     correcting: Correcting
     takeover_seconds: float | None
     plugin: PluginCode | None
@@ -143,7 +144,10 @@ def _train_and_score(task: Task, folder: Path) -> Answer:
         if episode := supervised_lap(targets[0], policy, config.seed, lap, task.correcting, left):
             added.append(episode)
             takeover_frames += int(episode.usable().sum())
-            learn(time.perf_counter())
+            if len(added) % task.corrections_per_round == 0:
+                learn(time.perf_counter())
+    if len(added) % task.corrections_per_round:
+        learn(time.perf_counter())
     spent, policy = runner.state.spent, runner.load_best()
     curve = [
         CurvePoint(metric.stage, metric.target_frames, metric.seconds, round(metric.score, 1))
