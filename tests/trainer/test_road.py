@@ -1,5 +1,6 @@
 """Step 1 of the default method, which learns the road from a lap's frames and actions alone."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,15 @@ from p3o_teleop.errors import TooLowError
 from p3o_teleop.variants import BUILT_IN
 from p3o_teleop.variants.definition import SCREEN_SCALE, projection_of
 from p3o_trainer import evaluate, transfer
+from p3o_trainer.config import RunConfig
 from p3o_trainer.envs.source import open_loop, painter_for
-from p3o_trainer.envs.vector import VecEnv
+from p3o_trainer.envs.vector import BatchResult, VecEnv
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.nets.images import scene_rows
 from p3o_trainer.nets.painter import GAUGES
 from p3o_trainer.nets.road import project
 from p3o_trainer.policy_files import load_agent
+from p3o_trainer.runner.runner import Runner
 
 VARIANT = replace(BUILT_IN["mirror"], name="odd", rotation=-115.0, zoom=0.8, dashboard=False)
 
@@ -93,6 +96,28 @@ def test_a_lap_of_every_tenth_frame_is_recoloured_instead(tmp_path):
     run = transfer(store, tmp_path / "run", offline=True)
     assert not load_agent(run).agent.road.fitted
     assert np.median(evaluate(run, tracks=8, engine="fast").scores) > 920
+
+
+@pytest.mark.parametrize(("score", "is_kept"), [(900.0, True), (-99.0, False)])
+def test_a_good_fit_drives_while_it_is_scored_and_stays_only_if_it_is_better(
+    lap, tmp_path, monkeypatch, score, is_kept
+):
+    config = RunConfig(settings={"FitRoad.updates": 15})
+    with closing(Runner.create(tmp_path / "run", "env6", config)) as runner:
+        runner.set_demonstrations([lap])
+        runner.step()
+        assert -99 < runner.best_score < 0
+        fitted = []
+
+        def score_batch(*_, **__):
+            fitted.append(bool(load_agent(runner.run.best).agent.road.fitted))
+            return BatchResult(np.full(2, score), np.zeros(2, bool))
+
+        monkeypatch.setattr("p3o_trainer.runner.selection.score_batch", score_batch)
+        while not fitted:
+            runner.step()
+        assert fitted == [True]
+        assert bool(load_agent(runner.run.best).agent.road.fitted) == is_kept
 
 
 def test_the_actions_alone_give_the_speed_and_turning_of_a_real_lap(odd_lap):

@@ -22,7 +22,7 @@ from p3o_teleop.utils.console import say
 from p3o_teleop.utils.files import write_atomically
 from p3o_teleop.utils.plugins import is_plugin
 from p3o_teleop.variants import Variant
-from p3o_trainer.algos.stage import Learner, NoDataError, Stage
+from p3o_trainer.algos.stage import Fit, Learner, NoDataError, Stage
 from p3o_trainer.config import RunConfig
 from p3o_trainer.data import DemonstrationLoader, Selection, round_of, select
 from p3o_trainer.envs.vector import Monitor, make_materials
@@ -285,7 +285,7 @@ class Runner:
             self._save_picture()
             if fit := self._learner.assess() if is_over and self._learner else None:
                 stats["fit"] = [fit.value]
-            scores = self._score() if self.budget.scores and (is_due or is_over) else None
+            scores = self._score(fit) if self.budget.scores and (is_due or is_over) else None
             if is_over and not self.budget.scores:
                 self._selector.keep_unscored(fit, stage, state)
             self._log(scores, fmean(losses) if losses else None, rate, stats)
@@ -320,9 +320,12 @@ class Runner:
         self._learner = None
         self._selector.restore_best()
 
-    def _score(self) -> Scores:
+    def _score(self, fit: Fit | None = None) -> Scores:
         self._charge()
-        scores = self._selector.score(self.budget.tracks, self.state)
+        if self.state.stage < 0:
+            scores = self._selector.score_untrained(self.budget.tracks, self.state)
+        else:
+            scores = self._selector.score(self.budget.tracks, self.state, fit)
         self.budget.scoring_seconds = max(self.budget.scoring_seconds / 2, self._charge())
         return scores
 

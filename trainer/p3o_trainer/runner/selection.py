@@ -22,6 +22,7 @@ STALL_FRAMES = 100
 """On a selection track, a car that finds no new tile for this long is not simulated further."""
 MIN_GAIN = 2.0
 """A score must improve by this much to renew a stage's patience."""
+_FEW_TRACKS = 8
 
 
 class Selector:
@@ -31,10 +32,18 @@ class Selector:
         self._run, self._agent, self.best_score = run, best.agent, best.header.score
         self._in_source, self._only_imitates = method.scores_in_source, method.only_imitates
         self.target = load_target(source.header.variant) if self._in_source else target
+        self._fails_below = method.fails_below
         self._monitor = None if self._in_source else monitor
 
-    def score(self, tracks: int, state: TrainState) -> Scores:
-        """Score the agent, and save it as the best policy if it is."""
+    def score(self, tracks: int, state: TrainState, fit: Fit | None = None) -> Scores:
+        """Score the agent, and save it as the best policy if it is.
+
+        Scoring takes seconds, so an agent with a good fit replaces a failing policy meanwhile.
+        """
+        failing = None
+        if fit and not fit.problem and (self.best_score or 0) < self._fails_below:
+            failing = self._run.best.read_bytes()
+            write_atomically(self._run.best, encode_policy(self._agent, self._run.variant))
         seeds = SELECTION_SEEDS[:tracks]
         result = score_batch(
             self._agent,
@@ -58,7 +67,17 @@ class Selector:
             self.best_score, state.best_scores = scores.mean, result.scores.tolist()
             policy = encode_policy(self._agent, self._run.variant, scores.mean)
             write_atomically(self._run.best, policy)
+        elif failing:
+            write_atomically(self._run.best, failing)
         return scores
+
+    def score_untrained(self, tracks: int, state: TrainState) -> Scores:
+        """Score as `score` does, but on only a few tracks if the agent fails on those."""
+        if tracks > 4 * _FEW_TRACKS:
+            if (scores := self.score(_FEW_TRACKS, state)).mean < self._fails_below:
+                return scores
+            self.best_score = None
+        return self.score(tracks, state)
 
     def _standard_error(self, scores: NDArray[np.float64], best: list[float]) -> float:
         """Return the error of the gain over the best policy. A smaller gain is mostly luck."""
