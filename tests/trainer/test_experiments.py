@@ -87,7 +87,15 @@ def test_the_smoke_grid_runs_and_reports_every_method(tmp_path):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, in_process):
-    grid = write(tmp_path, SMALL + "settings = { updates = 2 }")
+    brief = """
+    [[grid]]
+    methods = "ppo-ft"
+    settings = { updates = 2 }
+    [[grid]]
+    methods = "p3o-repaint-step1"
+    settings = { "FitRoad.updates" = 2, "Align.updates" = 2 }
+    """
+    grid = write(tmp_path, SMALL + brief)
     assert run_experiment(grid, tmp_path / "local", workers=1) == CellCounts(finished=4)
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}

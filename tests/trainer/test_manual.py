@@ -116,7 +116,8 @@ def test_a_stable_baselines_policy_is_prompted_and_stays_frozen(store, monkeypat
     example = str(ROOT / "examples" / "sb3_source.py")
     monkeypatch.setattr(sys, "argv", [example, "1"])
     theirs = runpy.run_path(example, run_name="__main__")["source"]().network.state_dict()
-    source, settings = f"{example}:source", {"updates": 1, "num_envs": 2, "Align.updates": 20}
+    source = f"{example}:source"
+    settings = {"updates": 1, "num_envs": 2, "FitRoad.updates": 3, "Align.updates": 20}
     with pytest.raises(TooLowError):  # The source was trained for only one rollout.
         transfer(store, "run", source=source, frames=8000, settings=settings)
     run = Run.open("run")

@@ -93,7 +93,7 @@ def test_a_foreign_policy_is_scored_as_itself_and_its_failed_run_fails(store):
         with pytest.raises(BadInputError, match="--source"):
             evaluate(policy, source=source)
 
-    settings = {"updates": 0, "Align.updates": 0}
+    settings = {"updates": 0, "FitRoad.updates": 0, "Align.updates": 0}
     with pytest.raises(TooLowError):
         transfer(store, "run", source=source, frames=5000, settings=settings)
     with pytest.raises(BadInputError, match=f"trained with --source {source}"):

@@ -64,9 +64,15 @@ def test_a_quarter_of_a_lap_repairs_a_failing_source_within_its_frames(store, tm
     ]
 
 
-@pytest.mark.parametrize(("method", "part"), [("p3o", "prompt"), ("p3o-repaint", "correction")])
-def test_both_steps_leave_the_source_untouched(lap, tmp_path, method, part):
-    config = RunConfig(method, frames=10_000, settings={"num_envs": 4, "num_steps": 8})
+@pytest.mark.parametrize(
+    ("method", "part", "step_1"),
+    [
+        ("p3o", "prompt", {"BC.updates": 20}),
+        ("p3o-repaint", "correction", {"FitRoad.updates": 5, "Align.updates": 20}),
+    ],
+)
+def test_both_steps_leave_the_source_untouched(lap, tmp_path, method, part, step_1):
+    config = RunConfig(method, frames=10_000, settings=step_1 | {"num_envs": 4, "num_steps": 8})
     with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
         runner.set_demonstrations([lap])
         step_until(runner, lambda: runner.stage == "step 2")
