@@ -47,7 +47,7 @@ def shrink(frames: np.ndarray) -> torch.Tensor:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Distil the shipped policy into SB3's PPO.")
     parser.add_argument("--out", default="model.zip")
-    parser.add_argument("--updates", type=int, default=8000)
+    parser.add_argument("--updates", type=int, default=5000)
     args = parser.parse_args(argv)
 
     model, source = untrained_model(), load_policy("source")
