@@ -13,10 +13,7 @@ import numpy as np
 from msgspec import Meta, Raw, Struct, msgpack
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.options import DEFAULT_METHOD as DEFAULT_METHOD
-from p3o_teleop.protocol.options import METHOD_NAMES as METHOD_NAMES
 from p3o_teleop.protocol.options import Device as Device
-from p3o_teleop.protocol.options import require_method as require_method
 from p3o_teleop.spec import Pixels, Pose
 from p3o_teleop.variants import Variant
 

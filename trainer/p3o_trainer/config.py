@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from p3o_teleop.protocol.options import DEFAULT_METHOD as DEFAULT_METHOD
-from p3o_teleop.protocol.options import Device
+from p3o_teleop.protocol.options import DEFAULT_METHOD, Device
 
 Size = Literal[48, 96]
 ActionKind = Literal["discrete", "gaussian"]
