@@ -28,11 +28,8 @@ def test_the_papers_page_has_the_reports_tables():
     assert tables.score_table(steps) in page("paper.md")
 
 
-@pytest.mark.parametrize(
-    ("experiment", "grids"), [("looks", [0, 1, 4, 5]), ("palettes", [0]), ("labels", [0, 2])]
-)
-def test_the_results_page_has_the_reports_scores(experiment, grids):
-    rows = rows_of(experiment)
-    scores = [re.findall(r"-?\d+ ± \d+", tables.score_table(rows[each])) for each in grids]
+@pytest.mark.parametrize("experiment", ["offline", "mixed"])
+def test_the_results_page_has_the_reports_scores(experiment):
+    scores = [re.findall(r"-?\d+ ± \d+", tables.score_table(rows)) for rows in rows_of(experiment)]
     assert all(scores)
     assert [each for grid in scores for each in grid if each not in page("results.md")] == []
