@@ -9,6 +9,7 @@ import queue
 import sys
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -21,6 +22,8 @@ from p3o_teleop.utils.processes import Child, Ended, Pickled
 RESET_SECONDS = 120
 """The time limit for a reset. The first one includes the environment's imports."""
 STEP_SECONDS = 10
+_WAITS = 10
+"""A time limit is split into this many waits, so that a pause by Ctrl-Z uses up only one."""
 
 
 class Reset(NamedTuple):
@@ -81,9 +84,11 @@ class EnvPool:
         call, limit = "reset", RESET_SECONDS
         if isinstance(command, Hold):
             call, limit = "step", STEP_SECONDS * command.frames
-        try:
-            reply = self._replies[index % len(self._replies)].get(timeout=limit)
-        except queue.Empty:
+        for _ in range(_WAITS):
+            with suppress(queue.Empty):
+                reply = self._replies[index % len(self._replies)].get(timeout=limit / _WAITS)
+                break
+        else:
             self._fail(P3OError(f"{self._name} hung: {call}() did not return within {limit:g} s"))
         if isinstance(reply, Ended):
             self._fail(P3OError(f"{self._name} crashed in {call}(): its process {reply}"))
