@@ -15,7 +15,7 @@ from p3o_teleop.utils import console
 from p3o_teleop.utils.console import count
 
 DEMO_VARIANT = "chase"
-"""Its camera is tilted, so no change of colours can make the source policy drive in it."""
+"""Its camera is tilted, so the source policy drives badly in it even in its own colours."""
 
 
 def drive(options: Annotated[DriveOptions, tyro.conf.arg(name="")]) -> None:
