@@ -13,7 +13,6 @@ import numpy as np
 from msgspec import Meta, Raw, Struct, msgpack
 
 from p3o_teleop.errors import P3OError
-from p3o_teleop.protocol.options import Device as Device
 from p3o_teleop.spec import Pixels, Pose
 from p3o_teleop.variants import Variant
 

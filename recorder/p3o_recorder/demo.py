@@ -25,7 +25,7 @@ from p3o_recorder.ui.scene import FrameBuffer, save_shots, shots_of
 from p3o_recorder.ui.window import Window
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import BadInputError, P3OError
-from p3o_teleop.protocol.messages import Device
+from p3o_teleop.protocol.options import Device
 from p3o_teleop.utils import console
 from p3o_teleop.utils.files import DATA_HOME
 from p3o_teleop.utils.processes import run_p3o

@@ -26,7 +26,7 @@ class Edit(NamedTuple):
     after: Labels
 
 
-class History:
+class UndoStack:
     def __init__(self, store: StoreThread) -> None:
         self._store = store
         self._done: list[Edit] = []
@@ -77,7 +77,7 @@ class Editor:
 
     def __init__(self, store: StoreThread) -> None:
         self.store, self.run, self.notices = store, store.run, store.notices
-        self.episodes, self._history = EpisodeList(store), History(store)
+        self.episodes, self._history = EpisodeList(store), UndoStack(store)
         self.variant: Variant | None = None
         """The variant to redraw in, or None for each episode's own."""
         self._variants = [None, *BUILT_IN.values()]
