@@ -19,6 +19,9 @@ CAR_POSITION = (1 / 2, 3 / 4)
 SCORE_WIDTH = 1 / 8
 """The share of the dashboard, from the left, that shows the score."""
 
+HALF_WIDTH = 40 / 6
+"""Half of the road's width, in world units."""
+
 FPS = 50
 ZOOM_IN_FRAMES = 50
 """An episode opens with the camera zooming in for this long."""

@@ -16,9 +16,9 @@ from pygame import gfxdraw
 
 from p3o_teleop.envs.box2d_kernels import Screen, draw_projected, in_sight, project, shrink_across
 from p3o_teleop.sim.scene import score_font
-from p3o_teleop.sim.track import HALF_WIDTH, Floats
+from p3o_teleop.sim.track import Floats
 from p3o_teleop.sim.world import EDGE_WIDTH
-from p3o_teleop.spec import SCENE_HEIGHT, SIZE, Pixels
+from p3o_teleop.spec import HALF_WIDTH, SCENE_HEIGHT, SIZE, Pixels
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.definition import projection_of
 from p3o_teleop.variants.effects import CAR, EVEN_KERB, GROUND, ODD_KERB, PATCHES, ROAD, Palette

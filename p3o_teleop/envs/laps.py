@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from p3o_teleop.sim.track import HALF_WIDTH, Track
-from p3o_teleop.spec import FPS, Pose
+from p3o_teleop.sim.track import Track
+from p3o_teleop.spec import FPS, HALF_WIDTH, Pose
 
 OFF_ROAD_DISTANCE = HALF_WIDTH + 1
 """A car is off the road once its centre is this far from the middle."""

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from p3o_teleop.sim.track import (
     FIELD,
-    HALF_WIDTH,
     RIGHT_X,
     RIGHT_Y,
     Road,
@@ -17,7 +16,7 @@ from p3o_teleop.sim.track import (
     Y,
     tiles_within,
 )
-from p3o_teleop.spec import BRAKE, FPS, GAS, STEER, STEERING_LOCK, Actions, Pose
+from p3o_teleop.spec import BRAKE, FPS, GAS, HALF_WIDTH, STEER, STEERING_LOCK, Actions, Pose
 from p3o_teleop.utils.jit import inline_kernel, noalloc_kernel
 
 CAR = np.dtype(

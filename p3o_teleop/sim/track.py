@@ -16,7 +16,6 @@ Road = tuple[Tiles, NDArray[np.bool_]]
 """The tiles, and which of them have been visited."""
 
 TILE_LENGTH = 21 / 6
-HALF_WIDTH = 40 / 6
 KERB_WIDTH = 8 / 6
 FIELD = 2000 / 6
 """The ground reaches this far from the origin along each axis."""

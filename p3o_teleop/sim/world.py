@@ -24,7 +24,6 @@ from p3o_teleop.sim.raster import (
 )
 from p3o_teleop.sim.track import (
     FIELD,
-    HALF_WIDTH,
     KERB_SIDE,
     KERB_WIDTH,
     RIGHT_X,
@@ -35,7 +34,7 @@ from p3o_teleop.sim.track import (
     Y,
     tiles_within,
 )
-from p3o_teleop.spec import ZOOM_IN_FRAMES, Pixels, Pose
+from p3o_teleop.spec import HALF_WIDTH, ZOOM_IN_FRAMES, Pixels, Pose
 from p3o_teleop.utils.jit import inline_kernel, noalloc_kernel
 from p3o_teleop.variants import Variant
 from p3o_teleop.variants.definition import SCREEN_HEIGHT, SCREEN_SCALE, SCREEN_WIDTH, projection_of

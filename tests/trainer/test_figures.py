@@ -28,7 +28,7 @@ def test_the_papers_page_has_the_reports_tables():
     assert tables.score_table(steps) in page("paper.md")
 
 
-@pytest.mark.parametrize("experiment", ["offline", "mixed"])
+@pytest.mark.parametrize("experiment", ["offline", "mixed", "people", "ablation"])
 def test_the_results_page_has_the_reports_scores(experiment):
     scores = [re.findall(r"-?\d+ ± \d+", tables.score_table(rows)) for rows in rows_of(experiment)]
     assert all(scores)

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, max_pool2d, mse_loss
+from torch.nn.functional import max_pool2d, mse_loss
 
 from p3o_teleop.spec import STEER, STEERING_LOCK, ZOOM_IN_FRAMES
+from p3o_trainer.algos.road_fit import correlation
 from p3o_trainer.algos.stage import Count, DemoEpisode, Fit, Learner, Materials, Positive, Stage
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.images import to_floats, to_images
@@ -89,11 +90,7 @@ class Alignment(Learner):
             both = torch.stack([steering.clamp(-STEERING_LOCK, STEERING_LOCK), actions[:, STEER]])
             agreement = float(both.corrcoef()[0, 1].nan_to_num())
         mean = self.repaint.recolour(self.target[:200]).mean(0)
-        layouts = (
-            each[self.places] - each[self.places].mean(0) for each in (mean, self.mean_source)
-        )
-        layout = float(cosine_similarity(*(each.flatten() for each in layouts), dim=0))
-        if layout < _MIN_LAYOUT:
+        if correlation(mean[self.places], self.mean_source[self.places]) < _MIN_LAYOUT:
             cause = "put the road where the source has it"
         elif agreement < self.needed:
             cause = f"make the policy steer as they do (fit {agreement:.2f}, needs {self.needed})"

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d, avg_pool2d, embedding_bag, grid_sample, pad
 
+from p3o_teleop.spec import HALF_WIDTH
 from p3o_trainer.algos.path import Drive, smoothed
-from p3o_trainer.nets.road import HALF_WIDTH, OVERHEAD_CAMERA, pixel_centres, project
+from p3o_trainer.nets.road import OVERHEAD_CAMERA, pixel_centres, project
 
 _CELLS = 24
 """The side of the grid of features that the search works on."""

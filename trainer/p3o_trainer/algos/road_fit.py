@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similarity, interpolate
 
-from p3o_teleop.spec import SIZE
+from p3o_teleop.spec import HALF_WIDTH, SIZE
 from p3o_trainer.algos.camera import refine_geometry, search_camera
 from p3o_trainer.algos.optimisers import orthogonalised
 from p3o_trainer.algos.path import Drive, recover_drives
@@ -17,7 +17,6 @@ from p3o_trainer.algos.stage import Count, Fit, Learner, Materials, NoDataError,
 from p3o_trainer.nets.painter import GAUGES
 from p3o_trainer.nets.prompts import Repaint
 from p3o_trainer.nets.road import (
-    HALF_WIDTH,
     OVERHEAD,
     PALETTES,
     RoadPrompt,
@@ -170,8 +169,8 @@ class RoadFitter(Learner):
         # finds no road between two painted lines, and so misplaces the middle.
         found = sample(road, project(camera, OVERHEAD))
         seen = self._weights(camera, outside=0.0)
-        correlation = _correlation(found * seen, _labels(main, line, edge=0.5) * seen)
-        if error < 0.9 * self.error and correlation >= _MIN_CORRELATION:
+        agreement = correlation(found * seen, _labels(main, line, edge=0.5) * seen)
+        if error < 0.9 * self.error and agreement >= _MIN_CORRELATION:
             lines = [line] + [
                 refine_geometry(drive, road, camera, fit_camera=False).centre_line
                 for drive, road in zip(others, roads[1:], strict=True)
@@ -254,10 +253,10 @@ def _labels(drive: Drive, line: Tensor, edge: float) -> Tensor:
     return (inside / edge).sigmoid().view(-1, *OVERHEAD.shape[:2])
 
 
-def _correlation(maps: Tensor, others: Tensor) -> float:
-    """Return how alike two sets of maps are, apart from what is the same in every frame."""
-    changes = ((each - each.mean(0)).flatten() for each in (maps, others))
-    return float(cosine_similarity(*changes, dim=0))
+def correlation(rows: Tensor, others: Tensor) -> float:
+    """Return how alike two tensors are, apart from what is the same in all of their rows."""
+    ours, theirs = ((each - each.mean(0)).flatten() for each in (rows, others))
+    return float(cosine_similarity(ours, theirs, dim=0))
 
 
 def _only(drive: Drive, rows: slice | Tensor) -> Drive:

@@ -17,8 +17,8 @@ from p3o_teleop.envs.scripted import (
 )
 from p3o_teleop.envs.target import TargetEnv, TargetLike, load_target, play
 from p3o_teleop.errors import BadInputError
-from p3o_teleop.sim.track import HALF_WIDTH, RIGHT_X, RIGHT_Y, Track
-from p3o_teleop.spec import DRIVING_SEEDS, Actions, as_actions
+from p3o_teleop.sim.track import RIGHT_X, RIGHT_Y, Track
+from p3o_teleop.spec import DRIVING_SEEDS, HALF_WIDTH, Actions, as_actions
 from p3o_trainer.evaluation.policy import LoadedPolicy
 
 Driving = Literal["keys", "analog", "quarter", "short", "poor", "shifted", "shuffled", "random"]

@@ -8,14 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
-from p3o_teleop.spec import SIZE, ZOOM_IN_FRAMES
+from p3o_teleop.spec import HALF_WIDTH, SIZE, ZOOM_IN_FRAMES
 from p3o_trainer.nets.painter import GaugeEstimator, Painter
 
 PALETTES = 96
 """The number of demonstration frames whose colours the prompt remembers."""
 
-HALF_WIDTH = 40 / 6
-"""Half of the road's width, in world units."""
 BLIND_FRAMES = 24
 
 _STATE = [1, 7, 2, GaugeEstimator.state_size]
