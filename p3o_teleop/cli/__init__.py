@@ -10,24 +10,24 @@ from p3o_teleop import __version__
 from p3o_teleop.errors import BadInputError, P3OError, suggest
 
 COMMANDS = {
-    "demo": ("p3o_recorder.cli:demo", "see the whole loop, driven by the scripted driver"),
-    "drive": ("p3o_recorder.cli:drive", "drive laps, record them and watch the agent learn"),
+    "demo": ("p3o_recorder.cli:demo", "record a scripted lap, train on it and show the result"),
+    "drive": ("p3o_recorder.cli:drive", "drive, record episodes and watch the agent learn"),
     "watch": ("p3o_recorder.cli:watch", "watch a run or a trainer's agent drive"),
     "replay": ("p3o_recorder.cli:replay", "play, label and trim recorded episodes"),
     "data": ("p3o_datasets.commands:COMMANDS", "list, check, label, import and export episodes"),
     "serve": ("p3o_trainer.service.command:serve", "run the trainer service on its own"),
     "pretrain": ("p3o_trainer.cli:pretrain", "train a source policy with PPO"),
-    "transfer": ("p3o_trainer.cli:transfer", "train on a store, with no window or socket"),
+    "transfer": ("p3o_trainer.cli:transfer", "train on the episodes in a store"),
     "eval": ("p3o_trainer.cli:evaluate", "score a policy on unseen tracks"),
     "export": ("p3o_trainer.cli:export", "write a policy as one ONNX file"),
     "restore": ("p3o_trainer.cli:restore", "go back to the policy of a run's earlier round"),
     "leaderboard": ("p3o_trainer.leaderboard:leaderboard", "clone each driver and rank them"),
     "variants": ("p3o_teleop.cli.variants:variants", "list the variants, or check one and draw it"),
     "experiment": ("p3o_trainer.experiments.commands:experiment", "run a grid of methods"),
-    "report": ("p3o_trainer.experiments.commands:report", "report on runs or on a grid"),
-    "doctor": ("p3o_recorder.doctor:doctor", "check this install, its display and its pads"),
-    "bench": ("p3o_trainer.bench.command:bench", "measure speed beside the peers"),
-    "completion": ("p3o_teleop.cli:completion", "print a script for the shell's completion"),
+    "report": ("p3o_trainer.experiments.commands:report", "report on runs or on an experiment"),
+    "doctor": ("p3o_recorder.doctor:doctor", "check the installation, display and gamepads"),
+    "bench": ("p3o_trainer.bench.command:bench", "compare speed with other libraries"),
+    "completion": ("p3o_teleop.cli:completion", "print a shell completion script"),
 }
 """For each name, the import path of a function or a dict of subcommands, and a summary."""
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # These import numba, which a command such as `p3o data list`
     from p3o_teleop.sim.track import Track
 
 Engine = Literal["gymnasium", "fast"]
+ENGINE_NAMES = {"gymnasium": "Gymnasium's engine", "fast": "the fast simulator"}
 
 _LEFT_FIELD_REWARD = -100
 
@@ -330,7 +331,7 @@ class ExternalTarget(Target):
         self.require_code()
         if engine == "fast":
             raise BadInputError(
-                f"{self.variant.environment} has no fast engine; leave out --engine"
+                f"{self.variant.environment} has no fast simulator; leave out --engine"
             )
 
 

@@ -44,7 +44,7 @@ class Metric(Struct, frozen=True, kw_only=True, omit_defaults=True):
     decisions_per_second: float = 0.0
     loss: float | None = None
     score: float | None = None
-    """Mean unshaped score on the fast engine's selection tracks, where this point measured it."""
+    """Mean unshaped score on the fast simulator's selection tracks, if it was measured here."""
     ci95: float | None = None
     """Half the width of the score's 95% interval."""
     best: float | None = None
@@ -75,7 +75,7 @@ class Round(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The earlier round whose policy this round brought back, instead of training."""
     from_metric: int = 0
     result: RoundResult | None = None
-    """How its policy drove on the fast engine, if the trainer service has measured that."""
+    """How its policy drove on the fast simulator, if the trainer service has measured that."""
     measured_at: int | None = None
     """The number of metrics that the run had then."""
 
@@ -178,7 +178,7 @@ class Decision(Message, frozen=True):
 
 
 class Preview(Message, frozen=True):
-    """One frame of the agent and its rival on one track, on the fast engine."""
+    """One frame of the agent and its rival on one track, on the fast simulator."""
 
     track_seed: Count
     look_seed: Count

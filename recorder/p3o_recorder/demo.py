@@ -32,7 +32,7 @@ from p3o_teleop.utils.processes import run_p3o
 
 TRACKS = 5
 GOOD_SCORE = 880
-"""Training stops once the agent scores this much on the fast engine."""
+"""Training stops once the agent scores this much on the fast simulator."""
 LEAST_SECONDS, MOST_SECONDS = 8, 45
 """The limits on training time. Step 1 is often enough, but the demo shows step 2 as well."""
 RESULT_SECONDS = 8

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from p3o_teleop.envs.target import Engine
+from p3o_teleop.envs.target import ENGINE_NAMES, Engine
 from p3o_teleop.errors import BadInputError
 from p3o_teleop.protocol.options import DEFAULT_METHOD, Device
 from p3o_teleop.spec import TEST_SEEDS
@@ -46,17 +46,17 @@ def pretrain(
     resume: bool = False,
     json: bool = False,
 ) -> None:
-    """Train a source policy from nothing, with PPO on the fast simulator.
+    """Train a source policy from scratch, with PPO on the fast simulator.
 
     Args:
         out: A new folder for the run.
         variant: The variant to learn: a built-in name or a TOML file.
         seconds: Stop within this time.
-        seed: Seeds the weights and the training tracks.
+        seed: The seed for the weights and the training tracks.
         size: The side of the policy's input image. The paper uses 96.
         actions: The action distribution. The paper uses gaussian.
-        settings: PPO's settings, as in: updates 2000 rate 5e-4.
-        device: Where the network runs.
+        settings: PPO's hyperparameters, as in: updates 2000 rate 5e-4.
+        device: The device to train on.
         resume: Continue the run in --out with its original options. Only --device may differ.
         json: Write the result as JSON.
     """
@@ -96,7 +96,7 @@ def transfer(
     resume: bool = False,
     json: bool = False,
 ) -> None:
-    """Teach the source policy a store's variant, with no window or socket.
+    """Adapt the source policy to a variant, using the episodes in a store.
 
     Args:
         store: The store that holds the demonstrations.
@@ -105,14 +105,14 @@ def transfer(
         source: A run of p3o pretrain, a Stable-Baselines3 zip, or FILE.py:NAME. Options follow a
             zip, as in model.zip:skip=2,variant=env1.
         variant: The name or TOML file of the variant to learn, if the store has several. For your
-            own environment, its FILE.py:NAME, which only --offline can do without.
+            own environment, give its FILE.py:NAME unless you use --offline.
         only: Learn only from frames with these tags or drivers' names.
         offline: Learn from the store alone. The target is never run, so there is no step 2.
         seconds: Stop within this time from launch.
-        frames: Use at most this many target frames, the demonstrations' included.
-        seed: Seeds the weights and the training tracks.
-        settings: The last stage's settings, as in: updates 2000 rate 5e-4.
-        device: Where the network runs.
+        frames: Use at most this many target frames, including those of the episodes.
+        seed: The seed for the weights and the training tracks.
+        settings: Hyperparameters of the last stage, as in: updates 2000 rate 5e-4.
+        device: The device to train on.
         resume: Continue the run in --out with its original options. Only --device may differ.
         json: Write the result as JSON.
     """
@@ -187,7 +187,7 @@ def evaluate(
             f"{scores.mean:.1f} ± {scores.ci95:.1f} (95% interval; std {scores.std:.1f}) "
             f"over tracks {first_seed}–{first_seed + tracks - 1}"
         )
-    line += f" on the {engine} engine"
+    line += f" on {ENGINE_NAMES[engine]}"
     if scores.laps_finished is not None:
         line += f"; {scores.laps_finished:.0%} of laps finished with no time limit"
     if not scores.unseen:
@@ -249,9 +249,7 @@ def restore(
     if (source and not opened.config.source_code) or (
         method and not is_plugin(opened.config.method)
     ):
-        raise BadInputError(
-            "--source and --method only repeat a run's FILE.py:NAME; leave them out"
-        )
+        raise BadInputError("this run needs no --source or --method of your own; leave them out")
     with closing(Runner(opened, "cpu", method, source)) as runner:
         runner.restore_round(number)
     console.say(f"{run} has the policy of round {number} again")

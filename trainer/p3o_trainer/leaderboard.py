@@ -9,7 +9,7 @@ from typing import Any
 from p3o_datasets import Episode, open_store
 from p3o_datasets.commands.arguments import intact
 from p3o_datasets.commands.inspection import by_driver, report_rows, require_one_format
-from p3o_teleop.envs.target import Engine, load_target
+from p3o_teleop.envs.target import ENGINE_NAMES, Engine, load_target
 from p3o_teleop.errors import BadInputError, P3OError, TooLowError
 from p3o_teleop.protocol.options import Device
 from p3o_teleop.spec import FPS, TEST_SEEDS
@@ -120,7 +120,7 @@ def leaderboard(
         "tracks": tracks,
         "engine": engine,
     }
-    footer = f"Mean and 95% interval over {count(tracks, 'test track')} on the {engine} engine."
+    footer = f"Mean and 95% interval over {count(tracks, 'test track')} on {ENGINE_NAMES[engine]}."
     report_rows(document, ranked, footer, csv=csv, json=json)
     if failed:
         raise P3OError(f"{count(len(failed), 'driver')} could not be ranked")

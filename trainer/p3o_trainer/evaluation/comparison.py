@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from p3o_datasets.commands.inspection import report_rows
+from p3o_teleop.envs.target import ENGINE_NAMES
 from p3o_teleop.protocol.messages import Round
 from p3o_teleop.utils.console import count
 from p3o_teleop.utils.plugins import is_plugin
@@ -83,7 +84,6 @@ def _with_interval(scores: Scores, sign: str = "") -> str:
 
 def _footer(result: Evaluation, engine: str) -> str:
     tracks = count(len(result.scores), "test track" if result.unseen else "track")
-    where = "the fast simulator" if engine == "fast" else "Gymnasium's engine"
-    return f"Means and 95% intervals over the same {tracks}, on {where}." + (
+    return f"Means and 95% intervals over the same {tracks}, on {ENGINE_NAMES[engine]}." + (
         "" if result.unseen else " They are not all test tracks, so a run may have seen them."
     )

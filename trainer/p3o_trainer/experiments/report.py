@@ -26,7 +26,7 @@ interval, with the interquartile mean in brackets. The interval is a bootstrap o
 tracks, or Student's across tracks if there is one seed. One track gives no interval.
 Rows in italics are the paper's.
 
-A run has converged at its first score of {tables.CONVERGED} on the fast engine's selection tracks,
+A run has converged at its first score of {tables.CONVERGED} on the selection tracks,
 and the tables give the median seed. The curves show those scores, with Student's 95% interval
 across seeds. A cost is the median of the target frames, and the longest time on one thread."""
 

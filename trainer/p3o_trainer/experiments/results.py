@@ -67,7 +67,7 @@ class CurvePoint(Struct, array_like=True):
     target_frames: int
     seconds: float
     score: float
-    """The mean score on the selection tracks, on the fast engine."""
+    """The mean score on the selection tracks, on the fast simulator."""
 
 
 class Outcome(Struct):

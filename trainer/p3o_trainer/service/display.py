@@ -68,7 +68,9 @@ class Display:
                 self.log(line)
         self._lines = lines
         if console.err.is_terminal:
-            table = Table(*_COLUMNS, caption=f"{watchers} watching · scores: fast engine", box=None)
+            table = Table(
+                *_COLUMNS, caption=f"{watchers} watching · scores: fast simulator", box=None
+            )
             for row in rows:
                 table.add_row(*row)
             self._live.start()

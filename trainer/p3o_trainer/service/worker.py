@@ -107,7 +107,7 @@ def measure_round(path: str, code: str | None = None) -> bool:
     """
     from p3o_trainer.evaluation.scoring import evaluate
 
-    with suppress(P3OError, OSError):  # The run is damaged, or its target has no fast engine.
+    with suppress(P3OError, OSError):  # The run is damaged, or its target has no fast simulator.
         run = Run.open(path)
         if not run.config.offline and (number := unmeasured_round(run)):
             scores = evaluate(
