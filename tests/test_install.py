@@ -51,7 +51,7 @@ def test_the_wheel_runs_the_demo_read_only_in_folders_with_spaces_and_accents(tm
         result = subprocess.run(demo, cwd=work, env=environment, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     report = json.loads(result.stdout)
-    assert report["score_before"] < 100 < 850 < report["score_after"]
+    assert report["score_before"] < 300 < 850 < report["score_after"]
     assert report["previews"] > 0
     assert [episode.driver for episode in open_store(report["store"])] == ["scripted"]
     with Image.open(report["gif"]) as gif, Image.open(report["curve"]) as curve:

@@ -1,5 +1,6 @@
 """The window with a user's own environment, and with a trainer that learns offline."""
 
+import os
 from contextlib import closing
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.recorder.test_views import proofread
 from tests.test_own_environment import EXAMPLE, TOY, toy_episode
 
 SIZE = 1280, 720
+TRAINERS_HOME = os.environ["P3O_HOME"]
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +39,10 @@ def test_a_trainer_runs_the_environment_that_it_was_started_with(trainer, tmp_pa
         assert -84 <= link.curve[-1].score <= -42
 
 
-def test_any_other_is_trained_offline_and_the_window_runs_the_agent(trainer, make_rig, tmp_path):
+def test_any_other_is_trained_offline_and_the_window_runs_the_agent(
+    trainer, make_rig, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("P3O_HOME", TRAINERS_HOME)  # It holds the key, and `make_rig` changed it.
     target = load_target(f"{EXAMPLE}:cropped")
     create_store(tmp_path / "store").add(scripted_lap(target, 0, 0, frames=700))
     with closing(open_link(trainer.address)) as link:

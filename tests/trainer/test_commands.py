@@ -32,7 +32,8 @@ class Straight:
 def test_eval_gives_the_scores_of_a_plain_loop_over_stock_carracing(tmp_path):
     create_store(tmp_path / "laps").add(scripted_lap(BUILT_IN["env1"], 0, 0, "quarter"))
     run = tmp_path / "run"
-    trained = p3o_json("transfer", tmp_path / "laps", "--out", run, "--frames", 8000)
+    options = "--frames", 8000, "--settings", "FitRoad.updates", 30
+    trained = p3o_json("transfer", tmp_path / "laps", "--out", run, *options)
     assert trained["target_frames"] <= 8000
     result = p3o_json("eval", run, "--tracks", 2, "--first-seed", 6)
     assert result["mean"] == pytest.approx(sum(result["scores"]) / 2)

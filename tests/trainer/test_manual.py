@@ -102,7 +102,7 @@ def test_a_users_method_runs_its_own_stage(store):
 def test_the_example_network_is_trained_and_the_source_stays_frozen(store):
     method = f"{ROOT / 'examples' / 'own_network.py'}:method"
     with suppress(TooLowError):  # The budget is too small for this method to drive.
-        transfer(store, "run", method=method, frames=8000, settings={"BC.updates": 20})
+        transfer(store, "run", method=method, frames=8000, settings={"BC.updates": 80})
     run = Run.open("run")
     losses = [each.loss for each in run.metrics() if each.stage == "imitate"]
     assert losses[-1] < math.log(7 * 3)  # The loss of a uniform policy.

@@ -258,7 +258,8 @@ def test_the_manuals_examples_run_and_the_exported_graph_acts_as_the_run(store, 
             exec(code, variables)
         elif language == "sh":
             for line in code.splitlines():
-                main(shlex.split(line)[1:] + ["--tracks=1"] * line.startswith("p3o eval"))
+                quicker = ["--settings", "FitRoad.updates", "30"] * ("--offline" in line)
+                main(shlex.split(line)[1:] + quicker + ["--tracks=1"] * line.startswith("p3o eval"))
     assert Path("run.mp4").exists()
 
     policy, state = load_policy("run"), 0 * variables["state"]

@@ -217,7 +217,9 @@ def test_a_variant_that_hides_the_road_fails(tmp_path):
     hidden = Variant("hidden", grey, grey, grey, overlays=(Overlay(0, 0, 1, 0.875, grey),))
     create_store(tmp_path / "laps").add(scripted_lap(hidden, 0, 0, "quarter"))
     with pytest.raises(P3OError, match="training failed"):
-        transfer(tmp_path / "laps", tmp_path / "run", frames=10_000)
+        transfer(
+            tmp_path / "laps", tmp_path / "run", frames=10_000, settings={"FitRoad.updates": 9}
+        )
     with pytest.raises(P3OError, match="training failed"):
         transfer(tmp_path / "laps", tmp_path / "run", resume=True)
 

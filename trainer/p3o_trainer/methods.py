@@ -51,7 +51,7 @@ class Method(Struct, frozen=True, kw_only=True):
 
 # A quick fit drives first. A longer one follows if it falls short, and then the colour prompt,
 # which needs no path.
-_ALIGN = Align(name="step 1", updates=400, needed_below=915, needed_below_fit=0)
+_ALIGN = Align(name="step 1", updates=400, needed_below=932, needed_below_fit=0)
 _STEP_1 = (
     FitRoad(name="step 1", updates=30),
     FitRoad(name="step 1", updates=120, needed_below=932, needed_below_fit=0.97),
