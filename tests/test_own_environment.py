@@ -29,14 +29,17 @@ from p3o_trainer.envs.vector import BatchResult, score_batch
 from p3o_trainer.experiments.grid import plan_grids
 from p3o_trainer.experiments.laps import scripted_lap
 from p3o_trainer.experiments.results import ResultsFolder
+from p3o_trainer.experiments.tables import score_table
 from p3o_trainer.methods import METHODS
 from p3o_trainer.runner.budget import Budget
 from p3o_trainer.runner.runner import Runner
 from p3o_trainer.runs import Run
 from tests import toy_environment
+from tests.trainer.test_figures import rows_of
 
 TOY = Path(toy_environment.__file__)
 EXAMPLE = Path(__file__).parents[1] / "examples" / "own_environment.py"
+PAGE = EXAMPLE.parents[1] / "docs" / "own-environment.md"
 GAS = np.float32([0, 0.5, 0])
 
 
@@ -48,7 +51,7 @@ def toy_episode(name="short"):
 
 def test_the_manual_learns_a_mirrored_environment_from_one_lap(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    page = (EXAMPLE.parents[1] / "docs" / "own-environment.md").read_text("utf-8")
+    page = PAGE.read_text("utf-8")
     environment, commands, scoring = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     Path("my_env.py").write_text(environment, "utf-8")
     for line in commands.splitlines():
@@ -56,6 +59,12 @@ def test_the_manual_learns_a_mirrored_environment_from_one_lap(tmp_path, monkeyp
     assert float(re.findall(r"^(\S+) ± ", capsys.readouterr().out, re.M)[0]) > 880
     exec(environment + scoring, names := {})
     assert names["result"].mean > 880
+
+
+def test_the_manual_has_the_committed_scores():
+    rows = "".join(map(score_table, rows_of("own-environment")))
+    scores = re.findall(r"\d+ ± \d+", rows)
+    assert sorted(scores) == sorted(re.findall(r"\d+ ± \d+", PAGE.read_text("utf-8")))
 
 
 @pytest.mark.parametrize("name", ["mirrored", "rotated", "grey", "blurred", "cropped"])
