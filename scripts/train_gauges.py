@@ -1,4 +1,4 @@
-"""Trains the gauge estimator that ships with the package, in about 15 minutes on one core.
+"""Trains the gauge estimator that ships with the package.
 
     python scripts/train_gauges.py trainer/p3o_trainer/gauges.safetensors
 

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -160,7 +159,9 @@ def test_on_a_16_bit_display_real_keys_reach_the_store_and_previews_come_back(tm
         # The trainer holds the lap once its run has a second metric.
         curves = partial(tmp_path.glob, "p3o-data/runs/[!.]*/metrics.jsonl")
         wait_until(lambda: any(curve.read_text().count("\n") > 1 for curve in curves()))
-        time.sleep(2)
+        # E saves a GIF only once there are previews.
+        gifs = partial(tmp_path.glob, "p3o-data/gifs/*.gif")
+        wait_until(lambda: desktop.xdotool("key", "e", "sleep", "0.5") or any(gifs()))
         desktop.xdotool("key", "Escape", "Escape", "Return")
         report = report_of(process)
     (episode,) = open_store(tmp_path / "s")
