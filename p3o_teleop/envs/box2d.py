@@ -1,7 +1,12 @@
 """Gymnasium's own CarRacing, in any variant."""
 
+import warnings
 from functools import cache
 from typing import Any
+
+# Box2D's bindings warn as they load, and crash the interpreter if warnings are errors.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    import Box2D  # noqa: F401
 
 import numpy as np
 import pygame

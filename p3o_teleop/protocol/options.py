@@ -8,8 +8,8 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 
 DEFAULT_METHOD = "p3o-repaint"
 METHOD_NAMES = (
-    DEFAULT_METHOD, "p3o", "bc", "bc-ppo", "ppo-ft", "ppo", "lusr", "wappo", "zero-shot", "random",
-    "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2",
+    DEFAULT_METHOD, "p3o", "bc", "bc-ppo", "ppo-ft", "ppo", "lusr", "wappo", "pad", "randomised",
+    "zero-shot", "random", "p3o-repaint-step1", "p3o-repaint-step2", "p3o-step1", "p3o-step2",
 )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from p3o_teleop.sim.track import TILE_LIMIT, Floats, Road, Track, make_track
 from p3o_teleop.spec import FRAME_SHAPE, SIZE, Actions, Pixels, Pose, as_actions
 from p3o_teleop.utils.jit import noalloc_kernel
 from p3o_teleop.variants import Variant
+from p3o_teleop.variants.definition import SEASON_LIMIT
 from p3o_teleop.variants.effects import Palette, palette_of
 
 Rewards = NDArray[np.float64]
@@ -61,7 +62,10 @@ class Simulator:
         self._state = BatchState(self.cars, tiles, visited, np.zeros(count, np.int64))
         threads = max(min(threads, count // _LEAST_CARS_A_THREAD), 1)
         renderer = partial(make_renderer, width=SIZE, height=SIZE, show_score=show_score)
-        self._threads = [(cars, cache(renderer)) for cars in np.array_split(range(count), threads)]
+        self._threads = [
+            (cars, lru_cache(2 * len(cars) + SEASON_LIMIT)(renderer))
+            for cars in np.array_split(range(count), threads)
+        ]
         """Each thread's cars and its own renderers."""
         self._episode_variants = [variant.for_episode(0) for variant in self.variants]
         self._jobs: list[list[Job]] = []

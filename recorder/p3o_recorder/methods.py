@@ -59,6 +59,18 @@ _METHODS = {
         False,
         True,
     ),
+    "pad": MethodInfo(
+        "Adapts the pretrained policy by guessing its own actions from its frames. It ignores "
+        "your driving.",
+        False,
+        True,
+    ),
+    "randomised": MethodInfo(
+        "Trains the pretrained policy in many random variants, but not in yours. It ignores your "
+        "driving.",
+        False,
+        True,
+    ),
     "zero-shot": MethodInfo("The pretrained policy as it is, with no training.", False, True),
     "random": MethodInfo("An untrained policy, for comparison.", False, False),
     "p3o-repaint-step1": MethodInfo(

@@ -25,8 +25,10 @@ from p3o_teleop.spec import (
     Pixels,
 )
 from p3o_teleop.utils.console import say
+from p3o_trainer.algos.path import bearings_ahead
 from p3o_trainer.algos.stage import DemoEpisode, Demonstrations
 from p3o_trainer.config import PolicyConfig
+from p3o_trainer.envs.source import open_loop
 from p3o_trainer.nets.images import to_images
 from p3o_trainer.runs import UsedFrames
 
@@ -127,7 +129,9 @@ class DemonstrationLoader:
                 images = self._images[key] if key in self._images else self._decode(episode, rows)
                 on_road = torch.tensor(_on_road(episode, self._rewards)[rows])
                 takeovers = torch.full_like(on_road, _is_correction(episode))
-                parts.append((images, actions, on_road, takeovers))
+                parts.append(
+                    (images, actions, on_road, takeovers, _bearings(episode, usable)[rows])
+                )
             except DamagedError as error:
                 self.damaged[episode.id] = error
         if self.damaged:
@@ -135,10 +139,10 @@ class DemonstrationLoader:
         if not parts:
             raise P3OError("a stage used the demonstrations; give its method needs_demonstrations")
         columns = (torch.cat(column).to(self._device) for column in zip(*parts, strict=True))
-        images, means, on_road, takeovers = columns
+        images, means, on_road, takeovers, bearings = columns
         sizes = [len(part[0]) for part in parts]
         self._images = dict(zip(keys, torch.split(images, sizes), strict=True))
-        return images, means, on_road | ~on_road.any(), takeovers
+        return images, means, on_road | ~on_road.any(), takeovers, bearings
 
     def _decode(self, episode: Episode, rows: Rows) -> Tensor:
         batches = np.array_split(rows, len(rows) // _DECODE_FRAMES + 1)
@@ -177,6 +181,12 @@ def _decisions(recorded: Actions, usable: Flags, frames: int) -> Actions:
     sums = np.lib.stride_tricks.sliding_window_view(padded, frames, axis=0).sum(2)
     means: Actions = (sums[:, :3] / sums[:, 3:].clip(1)).astype(np.float32)
     return means
+
+
+def _bearings(episode: Episode, usable: Flags) -> Tensor:
+    """An episode that skips frames has no path, because its actions are incomplete."""
+    poses = open_loop(torch.tensor(episode.actions))
+    return bearings_ahead(poses, torch.tensor(usable & (episode.stride == 1)))
 
 
 def _on_road(episode: Episode, use_rewards: bool) -> Flags:

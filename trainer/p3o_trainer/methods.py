@@ -12,6 +12,7 @@ from p3o_teleop.utils.plugins import is_plugin, load_plugin
 from p3o_trainer.algos.align import Align
 from p3o_trainer.algos.bc import BC
 from p3o_trainer.algos.lusr import LUSR
+from p3o_trainer.algos.pad import PAD, PADPretraining
 from p3o_trainer.algos.ppo import PPO
 from p3o_trainer.algos.road_fit import FitRoad
 from p3o_trainer.algos.stage import Stage
@@ -19,6 +20,7 @@ from p3o_trainer.algos.wappo import WAPPO
 from p3o_trainer.config import RunConfig
 from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.nets.foreign import ForeignAgent
+from p3o_trainer.nets.inverse_dynamics import InverseDynamicsAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
 from p3o_trainer.runs import StageRecord
@@ -53,14 +55,21 @@ class Method(Struct, frozen=True, kw_only=True):
 # which needs no path.
 _ALIGN = Align(name="step 1", updates=400, needed_below=932, needed_below_fit=0)
 _STEP_1 = (
-    FitRoad(name="step 1", updates=30),
-    FitRoad(name="step 1", updates=120, needed_below=932, needed_below_fit=0.97),
+    FitRoad(name="step 1", updates=20),
+    FitRoad(name="step 1", updates=110, needed_below=932, needed_below_fit=0.95),
     _ALIGN,
     replace(_ALIGN, relative=True, needed_below=880),
 )
-_PPO = PPO(name="PPO", trains="policy", updates=800, score_every=48)
 # Large batches learn most for each second, and small ones most for each frame.
-_LARGE_BATCHES = replace(_PPO, num_envs=64, num_steps=32, epochs=2, minibatch_size=256, updates=200)
+_LARGE_BATCHES = PPO(
+    name="PPO",
+    trains="policy",
+    updates=200,
+    num_envs=64,
+    num_steps=32,
+    epochs=2,
+    minibatch_size=256,
+)
 _PRETRAIN = replace(
     _LARGE_BATCHES,
     name="pre-train",
@@ -71,17 +80,17 @@ _PRETRAIN = replace(
     epochs=1,
     score_every=100,
 )
-_CORRECT = replace(
-    _PPO,
-    name="step 2",
-    trains="correction",
-    rate=3e-4,
-    score_every=48,
-    patience=2,
-    patience_from=925,
+# Every method that drives in the target for reward stops by the same rule.
+_IN_TARGET = PPO(
+    name="PPO", trains="policy", updates=800, score_every=96, patience=2, patience_from=925
 )
-_PROMPT_BC = BC(name="step 1", trains="prompt", updates=300)
-_PROMPT_PPO = replace(_PPO, name="step 2", trains="prompt", rate=3e-4, patience=4)
+_CORRECT = replace(_IN_TARGET, name="step 2", trains="correction", rate=3e-4, score_every=48)
+_PPO = replace(_IN_TARGET, rate=2e-3, muon=8.0, epochs=2, max_reward=0.09, gae_lambda=0.8)
+_FINE_TUNE = replace(_PPO, muon=15.0, ent_coef=0.02)
+_PROMPT_BC = BC(name="step 1", trains="prompt", updates=100)
+_PROMPT_PPO = replace(
+    _PPO, name="step 2", trains="prompt", rate=1e-3, muon=15.0, minibatch_size=256
+)
 _CLONE = BC(
     name="cloning",
     trains="policy",
@@ -89,7 +98,10 @@ _CLONE = BC(
     updates=500,
     minibatch_size=64,
     noise=15.0,
+    rate=2e-3,
     mirror=True,
+    shift=3,
+    path_weight=3.0,
     preference=0.3,
 )
 
@@ -105,18 +117,25 @@ METHODS = {
     "bc": Method(agent=CloneAgent, stages=(_CLONE,), from_source=False, only_imitates=True),
     "bc-ppo": Method(
         stages=(
-            replace(_CLONE, updates=300, label_smoothing=0.5),
-            replace(_PRETRAIN, name="PPO", render_noise=False, rate=1e-3, muon=5.0, score_every=20),
+            replace(_CLONE, updates=300, rate=1e-3, shift=0, path_weight=0.0, label_smoothing=0.5),
+            replace(
+                _PRETRAIN,
+                name="PPO",
+                render_noise=False,
+                max_reward=0.09,
+                updates=150,
+                score_every=50,
+            ),
         ),
         from_source=False,
     ),
     "ppo": Method(stages=(_PPO,), from_source=False, needs_demonstrations=False),
-    "ppo-ft": Method(stages=(_PPO,), needs_demonstrations=False),
+    "ppo-ft": Method(stages=(_FINE_TUNE,), needs_demonstrations=False),
     "lusr": Method(
         agent=ContentAgent,
         stages=(
             LUSR(name="LUSR", updates=1500),
-            replace(_LARGE_BATCHES, in_source=True, render_noise=True, score_every=None),
+            replace(_LARGE_BATCHES, in_source=True, render_noise=True),
         ),
         from_source=False,
         needs_demonstrations=False,
@@ -126,6 +145,32 @@ METHODS = {
     "wappo": Method(
         stages=(WAPPO(name="WAPPO", trains="policy", updates=100),),
         scores_in_source=True,
+    ),
+    "pad": Method(
+        agent=InverseDynamicsAgent,
+        stages=(
+            PADPretraining(name="pre-train", trains="", updates=50, epochs=1, rate=5e-4, muon=5.0),
+            PAD(name="PAD", updates=3000),
+        ),
+        needs_demonstrations=False,
+        scores_in_source=True,
+        fails_below=-math.inf,
+    ),
+    "randomised": Method(
+        stages=(
+            replace(
+                _PRETRAIN,
+                in_source=True,
+                randomised=True,
+                render_noise=False,
+                max_reward=0.08,
+                updates=800,
+                score_every=None,
+            ),
+        ),
+        needs_demonstrations=False,
+        scores_in_source=True,
+        ignores_target=True,
     ),
     "zero-shot": Method(stages=(), needs_demonstrations=False),
     "random": Method(stages=(), from_source=False, needs_demonstrations=False),
@@ -137,7 +182,9 @@ METHODS = {
     ),
 }
 
-_FOREIGN_PPO = replace(_PPO, num_envs=16, epochs=1, score_every=24, patience=3)
+_FOREIGN_PPO = replace(
+    _IN_TARGET, num_envs=16, epochs=1, score_every=24, patience=3, patience_from=-math.inf
+)
 _FOR_FOREIGN_SOURCE = {
     DEFAULT_METHOD: Method(
         agent=ForeignAgent,
@@ -147,7 +194,7 @@ _FOR_FOREIGN_SOURCE = {
     # It trains the whole agent: the source, and the critic beside it. No prompt is fitted.
     "ppo-ft": Method(
         agent=ForeignAgent,
-        stages=(replace(_PPO, trains="", rate=3e-5),),
+        stages=(replace(_IN_TARGET, trains="", rate=3e-5, score_every=48),),
         needs_demonstrations=False,
     ),
     "zero-shot": Method(agent=ForeignAgent, stages=(), needs_demonstrations=False),
@@ -171,6 +218,8 @@ def method_of(config: RunConfig, *, on_gpu: bool = False) -> Method:
             raise BadInputError(f"{config.method} learns only by driving; leave out --offline")
     # A GPU takes no longer over larger batches, so PPO gets them unless frames are limited.
     stages = [_widened(each) if on_gpu and not config.frames else each for each in method.stages]
+    if config.method == PRETRAIN and config.seconds:  # Top speed takes long to learn safely.
+        stages = [replace(each, max_reward=0.06 + config.seconds / 1200) for each in stages]
     kinds = [type(stage).__name__ for stage in stages]
     always_run = [i for i, each in enumerate(stages) if each.needed_below == math.inf]
     for key, value in config.settings.items() if stages else ():

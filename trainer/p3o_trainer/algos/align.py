@@ -5,8 +5,16 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, mse_loss
 
 from p3o_teleop.spec import STEER, STEERING_LOCK, ZOOM_IN_FRAMES
-from p3o_trainer.algos.road_fit import correlation
-from p3o_trainer.algos.stage import Count, DemoEpisode, Fit, Learner, Materials, Positive, Stage
+from p3o_trainer.algos.stage import (
+    Count,
+    DemoEpisode,
+    Fit,
+    Learner,
+    Materials,
+    Positive,
+    Stage,
+    correlation,
+)
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.images import to_floats, to_images
 from p3o_trainer.nets.prompts import Repaint

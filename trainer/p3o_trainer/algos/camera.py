@@ -1,6 +1,7 @@
 """Finds the target's camera, and the middle of the road, from a drive's frames and path."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.functional import avg_pool1d, avg_pool2d, embedding_bag, grid_samp
 
 from p3o_teleop.spec import HALF_WIDTH
 from p3o_trainer.algos.path import Drive, smoothed
+from p3o_trainer.nets.images import as_float
 from p3o_trainer.nets.road import OVERHEAD_CAMERA, pixel_centres, project
 
 _CELLS = 24
@@ -47,10 +49,9 @@ def search_camera(drive: Drive) -> Tensor:
         points = warps @ probes
         cells = (points[:, :2] / points[:, 2:].clamp(min=0.1) * _CELLS + side) / 2
         column, row = cells.clamp_(0, side - 1).long().unbind(1)
-        strength: Tensor = embedding_bag(starts + row * side + column, table, mode="sum").norm(
-            dim=1
-        )
-        return strength
+        totals = embedding_bag(starts + row * side + column, table, mode="sum")
+        strength: Tensor = totals.norm(dim=1)
+        return strength * _plausibility(warps)
 
     warps = _starting_warps()
     scores, best = torch.stack([score(group) for group in warps]).max(1)
@@ -66,6 +67,18 @@ def search_camera(drive: Drive) -> Tensor:
         scores = elite.values.mean(1)
     camera = warps[scores.argmax()] @ OVERHEAD_CAMERA
     return camera / camera[2, 2].abs().clamp(min=0.1)
+
+
+def _plausibility(warps: Tensor) -> Tensor:
+    """Return 1, or less for a warp that squeezes the view into a line or a spot.
+
+    Such a warp would otherwise win by putting all the probes on the few most telling cells.
+    """
+    depth = warps[:, 2:, 2:]
+    slopes = (warps[:, :2, :2] - warps[:, :2, 2:] * warps[:, 2:, :2] / depth) / depth
+    area = (slopes[:, 0, 0] * slopes[:, 1, 1] - slopes[:, 0, 1] * slopes[:, 1, 0]).abs()
+    roundness = 2 * area / slopes.square().sum((1, 2))
+    return (roundness / 0.75).clamp(max=1) * (area / 0.3).clamp(max=1) ** 0.15
 
 
 def _starting_warps() -> Tensor:
@@ -117,19 +130,25 @@ class Geometry(NamedTuple):
     """How far the frames disagree about where the middle is, in world units."""
 
 
-def refine_geometry(drive: Drive, road: Tensor, camera: Tensor, *, fit_camera: bool) -> Geometry:
+def refine_geometry(
+    drive: Drive, road: Tensor, camera: Tensor, *, fit_camera: bool, by_edges: bool = False
+) -> Geometry:
     """Find the camera under which all frames agree about where the road is.
 
     `road` is a segmenter's probability for each frame. Each cross-section of the road is seen in
     many frames. Its centre in each of them is linear in a small change of the camera and in the
     driver's offset from the middle, so Gauss-Newton steps solve for both.
+
+    A segmenter can learn the driver's habits, such as cutting corners. With `by_edges` it gives
+    only the rough place, and each centre is midway between two edges in the frame itself.
     """
     sections = _Sections(drive, road)
     offsets, error = sections.rough_offsets(camera), 0.5
     normals = sections.normals.flatten(0, 1)
+    measure = sections.centres_between_edges if by_edges else sections.centres
     for _ in range(6 if fit_camera else 2):
         points = (sections.points + offsets[sections.index][..., None] * sections.normals) / _UNIT
-        points, (centres, clarity) = points.flatten(0, 1), sections.centres(camera, offsets)
+        points, (centres, clarity) = points.flatten(0, 1), measure(camera, offsets)
         along = pad(points, (0, 1), value=1.0)
         perspective = -(normals * points).sum(1, keepdim=True) * points
         slopes = [normals[:, :1] * along, normals[:, 1:] * along, perspective]
@@ -181,6 +200,7 @@ class _Sections:
     """The lines across the path that each frame shows. An offset is to the right of the path."""
 
     def __init__(self, drive: Drive, road: Tensor) -> None:
+        self._frames = drive.frames
         self._road, self.count = road[:, None], math.ceil(len(drive.path) / _SECTION_STRIDE)
         self.index = drive.around_car(_SECTIONS_IN_VIEW) // _SECTION_STRIDE
         self.points = drive.from_car(drive.path[_SECTION_STRIDE * self.index])
@@ -194,9 +214,8 @@ class _Sections:
     def rough_offsets(self, camera: Tensor) -> Tensor:
         """Follow the road along the path by the Viterbi algorithm, to the nearest unit."""
         width = round(2 * HALF_WIDTH)
-        road, visible = self._profiles(
-            camera, torch.zeros(self.count), _FURTHEST_OFFSET + width // 2
-        )
+        across = _steps(_FURTHEST_OFFSET + width // 2)
+        road, visible = self._profiles(self._road, camera, torch.zeros(self.count), across)
         mean = self.total(road * visible) / (self.total(visible.float()) + 1)
         evidence = avg_pool1d(mean, width, 1)
         evidence = (evidence / (evidence.amax(1).median() + 1e-6)).clamp(max=0.85)
@@ -214,11 +233,11 @@ class _Sections:
 
     def centres(self, camera: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the road's offset in each view, and how clearly that view shows it."""
-        reach = 11
-        road, visible = self._profiles(camera, offsets, reach)
+        across = _steps(11)
+        road, visible = self._profiles(self._road, camera, offsets, across)
         road = road - road.amin(1, keepdim=True)
         area, peak = road.sum(1).clamp(min=1e-3), road.amax(1).clamp(min=1e-3)
-        centres = offsets[self.index.flatten()] + road @ torch.arange(-reach, reach + 1.0) / area
+        centres = offsets[self.index.flatten()] + road @ across / area
         whole, width = visible.all(1), area / peak
         clarity = (
             (peak / peak.median()).clamp(max=1)
@@ -226,10 +245,39 @@ class _Sections:
         ).square() / (1 + ((width - width[whole | ~whole.any()].median()) / 1.5).square())
         return centres, clarity * whole + 1e-8
 
-    def _profiles(self, camera: Tensor, offsets: Tensor, reach: int) -> tuple[Tensor, Tensor]:
-        """Return the road at each unit across each view, and which of these are in the frame."""
-        across = offsets[self.index][..., None] + torch.arange(-reach, reach + 1.0)
+    def centres_between_edges(self, camera: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """Do as `centres`, from the frames' own edges. A view counts only if it shows both."""
+        shifts = _steps(3, 0.5)
+        across = torch.cat([shifts - HALF_WIDTH, shifts + HALF_WIDTH])
+        edges, visible = self._profiles(self._edges, camera, offsets, across)
+        left, right = edges.chunk(2, 1)
+        both = (left * right).square() + 1e-12
+        peak = both.amax(1).sqrt()
+        clarity = (peak / peak.median()).clamp(max=1).square() * visible.all(1)
+        return offsets[self.index.flatten()] + both @ shifts / both.sum(1), clarity + 1e-8
+
+    @cached_property
+    def _edges(self) -> Tensor:
+        """Each frame's change of colour, without the static edges of overlays and lighting."""
+        planes = as_float(self._frames).permute(0, 3, 1, 2).contiguous()
+        planes /= planes.mean((0, 1)) + 5
+        down = planes[..., 2:, 1:-1] - planes[..., :-2, 1:-1]
+        across = planes[..., 1:-1, 2:] - planes[..., 1:-1, :-2]
+        for change in down, across:
+            change -= change[:: max(len(change) // 11, 1)].median(0).values
+        edges = (down.square_() + across.square_()).sum(1, keepdim=True).sqrt_()
+        return pad(avg_pool2d(edges, 3, 1), (2, 2, 2, 2))  # The blur gives a thin line one peak.
+
+    def _profiles(
+        self, maps: Tensor, camera: Tensor, offsets: Tensor, across: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the maps' values across each view, and which of these are in the frame."""
+        across = offsets[self.index][..., None] + across
         points = self.points[:, :, None] + across[..., None] * self.normals[:, :, None]
         pixels = project(camera, points)
-        road = grid_sample(self._road, pixels, align_corners=False)
-        return road.flatten(0, 2), (pixels.abs().amax(3) < 0.97).flatten(0, 1)
+        values = grid_sample(maps, pixels, align_corners=False)
+        return values.flatten(0, 2), (pixels.abs().amax(3) < 0.97).flatten(0, 1)
+
+
+def _steps(reach: float, step: float = 1.0) -> Tensor:
+    return torch.arange(-reach, reach + step / 2, step)

@@ -46,7 +46,8 @@ class Adam(torch.optim.Optimizer):
                 zeros = torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())
                 self.state[weight] = dict(zip(_STATE, zeros, strict=True))
             if self._muon and weight.dim() > 1 and len(weight) >= _LEAST_HIDDEN_UNITS:
-                self._muon_step(weight, rate * self._muon)
+                self.state[weight]["step"] += 1
+                muon_step(weight, weight.grad, self.state[weight]["exp_avg"], rate * self._muon)
             else:
                 weights.append(weight)
         means, squares, steps = ([self.state[each][name] for each in weights] for name in _STATE)
@@ -67,16 +68,18 @@ class Adam(torch.optim.Optimizer):
             maximize=False,
         )
 
-    def _muon_step(self, weight: Any, rate: float) -> None:
-        state = self.state[weight]
-        state["step"] += 1
-        momentum = state["exp_avg"].lerp_(weight.grad, 1 - _MUON_MOMENTUM)
-        weight.sub_(orthogonalised(weight.grad.lerp(momentum, _MUON_MOMENTUM), 4), alpha=rate)
-
     @property
     def _weights(self) -> list[Any]:
         weights: list[Any] = self.param_groups[0]["params"]
         return weights
+
+
+def muon_step(
+    weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, iterations: int = 4
+) -> None:
+    """Update the momentum, and move the weight along its orthogonalised Nesterov direction."""
+    direction = gradient.lerp(momentum.lerp_(gradient, 1 - _MUON_MOMENTUM), _MUON_MOMENTUM)
+    weight.sub_(orthogonalised(direction, iterations), alpha=rate)
 
 
 def orthogonalised(gradient: Tensor, steps: int = 5) -> Tensor:

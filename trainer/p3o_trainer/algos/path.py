@@ -14,6 +14,7 @@ from p3o_trainer.algos.stage import DemoEpisode
 SPACING = 1.5
 """World units between the points of a path."""
 MAX_EPISODES = 8
+BEARING_DISTANCES = 6.0, 12.0, 20.0, 30.0
 
 _LOOK_AHEAD = 28
 """A frame needs this many points of path before it, to label what its camera shows."""
@@ -122,6 +123,21 @@ def _recover(
         torch.tensor(places[rows] - first),
         smoothed(torch.tensor(path).float(), 9),
     )
+
+
+def bearings_ahead(poses: Tensor, usable: Tensor) -> Tensor:
+    """Return the angles, right of the car's heading, at which the path lies `BEARING_DISTANCES` on.
+
+    `poses` has one more row than `usable`. An angle is NaN unless every frame up to it is usable.
+    """
+    places, headings = poses[:, :2], poses[:-1, 2:3]
+    travelled = pad(places.diff(dim=0).norm(dim=1).cumsum(0), (1, 0))
+    ahead = torch.searchsorted(travelled, travelled[:-1, None] + torch.tensor(BEARING_DISTANCES))
+    unusable = pad((~pad(usable, (0, 1))).cumsum(0), (1, 0))
+    x, y = (places[ahead.clamp(max=len(usable))] - places[:-1, None]).unbind(2)
+    cos, sin = headings.cos(), headings.sin()
+    angles = torch.atan2(x * cos + y * sin, y * cos - x * sin).float()
+    return angles.where(unusable[ahead] == unusable[:-2, None], torch.nan)
 
 
 def smoothed(line: Tensor, points: int) -> Tensor:

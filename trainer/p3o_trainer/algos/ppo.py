@@ -3,6 +3,7 @@
 One update collects a rollout, estimates advantages with GAE, and then descends the clipped loss.
 """
 
+import math
 from typing import Annotated, NamedTuple
 
 import torch
@@ -20,6 +21,8 @@ class PPO(Stage, frozen=True, kw_only=True):
     """The attribute path of the agent's part to train."""
     in_source: bool = False
     """Drive in the source variant instead of the target."""
+    randomised: bool = False
+    """With `in_source`, give each episode random colours, textures and a random camera."""
     render_noise: bool = False
     """Vary the colours a little from frame to frame."""
     rate: Positive = 1e-3
@@ -31,6 +34,8 @@ class PPO(Stage, frozen=True, kw_only=True):
     """Decisions in each environment per update."""
     epochs: Count = 3
     minibatch_size: Count = 128
+    max_reward: Positive = math.inf
+    """Clips a decision's scaled reward, of about 0.07 a tile. It trades speed for safety."""
     gamma: float = 0.98
     gae_lambda: float = 0.9
     clip_range: float = 0.2
@@ -68,7 +73,8 @@ class PPOLearner(Learner):
     def __init__(self, stage: PPO, materials: Materials) -> None:
         super().__init__()
         self.stage, self.agent = stage, materials.agent
-        make_env = materials.source if stage.in_source else materials.target
+        source = materials.randomised if stage.randomised else materials.source
+        make_env = source if stage.in_source else materials.target
         self.env = make_env(stage.num_envs, stage.render_noise)
         self._minibatch_stats: list[Tensor] = []
         self.optimise(self.agent.get_submodule(stage.trains).parameters(), stage.rate, stage.muon)
@@ -113,7 +119,7 @@ def collect_rollout(agent: Agent, env: Environment, stage: PPO) -> Batch:
         distribution = agent.action_set.distribution(outputs)
         choices = distribution.sample()
         step = env.step(agent.action_set.to_actions(choices))
-        reward = step.rewards.clone()
+        reward = step.rewards.clamp(max=stage.max_reward)
         if step.final_observations is not None:
             _, final_values = agent.forward(agent.perceive(step.final_observations))
             reward[step.truncated] += stage.gamma * final_values

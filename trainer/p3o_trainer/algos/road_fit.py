@@ -2,27 +2,43 @@
 
 import math
 from copy import deepcopy
-from itertools import product
 from statistics import fmean
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similarity, interpolate
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, interpolate
 
 from p3o_teleop.spec import HALF_WIDTH, SIZE
-from p3o_trainer.algos.camera import refine_geometry, search_camera
-from p3o_trainer.algos.optimisers import orthogonalised
+from p3o_trainer.algos.augmentation import (
+    PIXELS,
+    random_fold,
+    random_transforms,
+    resampled,
+    transformed,
+)
+from p3o_trainer.algos.camera import Geometry, refine_geometry, search_camera
+from p3o_trainer.algos.optimisers import muon_step
 from p3o_trainer.algos.path import Drive, recover_drives
-from p3o_trainer.algos.stage import Count, Fit, Learner, Materials, NoDataError, Positive, Stage
+from p3o_trainer.algos.stage import (
+    Count,
+    Fit,
+    Learner,
+    Materials,
+    NoDataError,
+    Positive,
+    Stage,
+    correlation,
+)
+from p3o_trainer.nets.images import as_float
 from p3o_trainer.nets.painter import GAUGES
 from p3o_trainer.nets.prompts import Repaint
 from p3o_trainer.nets.road import (
     OVERHEAD,
+    OVERHEAD_CAMERA,
     PALETTES,
     RoadPrompt,
     Segmenter,
     by_colour,
-    pixel_centres,
     project,
     sample,
 )
@@ -37,8 +53,12 @@ _REFINE_AT = (0.12, 0.28, 0.46)
 """The progress at which the geometry is refined. Until the first, the segmenter has no context."""
 _HELD_OUT_RUN, _HELD_OUT_EVERY = 12, 7
 _MIN_CORRELATION, _MIN_RECALL = 0.5, 0.75
+_GOOD_ERROR = 0.12
+"""If the segmenter's frames agree to within this many world units, edges are not tried."""
+_MOST_TRANSFORMS = 24
+"""Folding turns part of a frame, so it is used only if more transforms than this are harmless."""
+_MIN_GAIN, _MAX_GAIN = 1.15, 7.0
 _TOLERANCE, _MIN_FIT_BY_COLOUR = 16, 0.7
-_PIXELS = pixel_centres(SIZE, SIZE)
 _PATH_COLOUR = torch.tensor([255.0, 0.0, 200.0])
 
 
@@ -51,6 +71,9 @@ class FitRoad(Stage, frozen=True, kw_only=True):
     minibatch_size: Count = 12
     augmentation: float = 0.7
     """The share of minibatches that are turned, mirrored or zoomed."""
+    folding: float = 0.3
+    """The share in which one side of a line is replaced by its mirror image. That makes hairpins
+    and neighbouring roads, of which a lap has few."""
 
     @property
     def resumable(self) -> bool:
@@ -70,13 +93,11 @@ class RoadFitter(Learner):
     def __init__(self, stage: FitRoad, materials: Materials) -> None:
         super().__init__()
         self.stage = stage
-        self.drives = recover_drives(
-            materials.demonstrations.episodes, materials.open_loop, stage.frames
-        )
-        if not self.drives or len(self.drives[0].frames) < min(_MIN_FRAMES, stage.frames):
+        episodes = materials.demonstrations.episodes
+        drives = recover_drives(episodes, materials.open_loop, stage.frames)
+        if not drives or len(drives[0].frames) < min(_MIN_FRAMES, stage.frames):
             raise NoDataError("no episode has every frame of 5 s or more of driving")
-        self.frames = torch.cat([drive.frames for drive in self.drives])
-        runs = [torch.arange(len(drive.frames)) // _HELD_OUT_RUN for drive in self.drives]
+        runs = [torch.arange(len(drive.frames)) // _HELD_OUT_RUN for drive in drives]
         self.held_out = torch.cat(runs) % _HELD_OUT_EVERY == _HELD_OUT_EVERY // 2
         # A short correction may be the only sight of something, so it is sampled more often.
         shares = torch.cat([torch.full((len(run),), len(run) ** -0.5) for run in runs])
@@ -89,11 +110,17 @@ class RoadFitter(Learner):
         self.prompt = prompt = deepcopy(self.agent_prompt).cpu()
         prompt.fitted.fill_(True)
         prompt.use_painter(materials.painter())
+        prompt.extra_gain[:] = _flat_field_gain(drives[0].frames)[..., None] - 1
+        self.drives = [
+            drive._replace(frames=prompt.evenly_lit(drive.frames).short().byte())
+            for drive in drives
+        ]
+        self.frames = torch.cat([drive.frames for drive in self.drives])
         prompt.segmenter = self.segmenter = Segmenter()
         colours = self.frames[::16].float().flatten(0, 2)
         self.segmenter.mean[:] = colours.mean(0)
         self.segmenter.scale.fill_(1 / (colours - colours.mean(0)).std().clamp(min=4))
-        self.muon = Muon(self.segmenter)
+        self.momenta = {weight: torch.zeros_like(weight) for weight in self.segmenter.parameters()}
 
         self.refinements, self.error, self.steps = 0, math.inf, 0
         self.transforms, self.road_size = [torch.eye(3)], torch.ones(2)
@@ -127,9 +154,9 @@ class RoadFitter(Learner):
         row = int((ahead[:, -1, 0].abs() - 14).abs().argmin())  # A bend shows the most.
         line = interpolate(ahead[row].T[None], scale_factor=6, mode="linear")[0].T
         pixels = project(prompt.camera, line)
-        nearness = 1.5 - torch.cdist(_PIXELS.flatten(0, 1), pixels).amin(1) * SIZE / 2
+        nearness = 1.5 - torch.cdist(PIXELS.flatten(0, 1), pixels).amin(1) * SIZE / 2
         cover = nearness.clamp(0, 1).view(SIZE, SIZE, 1)
-        marked = torch.lerp(drive.frames[row].float(), _PATH_COLOUR, cover).byte()
+        marked = torch.lerp(drive.frames[row] / (1 + prompt.extra_gain), _PATH_COLOUR, cover).byte()
 
         road = prompt.road_at(self._logits(drive.frames[row][None]), prompt.source_pixels)
         painted = prompt.painter(road, drive.poses[row, None][:, GAUGES])[0]
@@ -141,19 +168,32 @@ class RoadFitter(Learner):
 
     def _step(self, progress: float) -> float:
         rows = self._minibatch()
-        frames, camera = self.frames[rows].float(), self.prompt.camera
-        weights = self._weights(camera)
+        frames, camera = as_float(self.frames[rows]), self.prompt.camera
+        labels, weights = self.labels[rows], self._weights(camera)
+        if len(self.transforms) > _MOST_TRANSFORMS and torch.rand(()) < self.stage.folding:
+            fold = random_fold()
+            frames = resampled(frames, project(camera, fold(project(camera.inverse(), PIXELS))))
+            labels = sample(labels, shown := project(OVERHEAD_CAMERA, fold(OVERHEAD)))
+            weights = weights * _inside(shown) * _inside(project(camera, fold(OVERHEAD)))
         if len(self.transforms) > 1 and torch.rand(()) < self.stage.augmentation:
             transform = self.transforms[int(torch.randint(len(self.transforms), ()))]
-            frames, camera = _transformed(frames, transform), transform.inverse() @ camera
+            frames, camera = transformed(frames, transform), transform.inverse() @ camera
             weights = weights * self._weights(camera, outside=0.0)
         tint = 0.05 / self.segmenter.scale * torch.randn(len(rows), 1, 1, 3).repeat(1, 1, SIZE, 1)
         logits = self.segmenter(frames.add_(tint), context=self.refinements > 0)
         logits = sample(logits, project(camera, OVERHEAD))
-        loss = binary_cross_entropy_with_logits(logits, self.labels[rows], weights)
-        self.steps += 1
-        self.muon.step(loss, self.stage.rate * min(2.5 * (1 - progress), self.steps / 4, 1))
+        loss = binary_cross_entropy_with_logits(logits, labels, weights)
+        self._descend(loss, progress)
         return loss.item()
+
+    def _descend(self, loss: Tensor, progress: float) -> None:
+        """Use Muon for biases and output layers too, which here needs fewer steps than Adam."""
+        self.steps += 1
+        rate = self.stage.rate * min(2.5 * (1 - progress), self.steps / 4, 1)
+        gradients = torch.autograd.grad(loss, list(self.momenta), allow_unused=True)
+        for (weight, momentum), gradient in zip(self.momenta.items(), gradients, strict=True):
+            if gradient is not None:
+                muon_step(weight.data, gradient, momentum, rate, iterations=5)
 
     @torch.no_grad()
     def _refine(self) -> None:
@@ -164,7 +204,7 @@ class RoadFitter(Learner):
         main, *others = (_only(drive, slice(None, None, 2)) for drive in self.drives)
         kept = self.trusted[: len(self.drives[0].frames) : 2]
         main, road = _only(main, kept), roads[0][kept]
-        camera, line, error = refine_geometry(main, road, self.prompt.camera, fit_camera=True)
+        (camera, line, error), by_edges = _best_geometry(main, road, self.prompt.camera)
         # A segmenter with context can invent road, and frames then agree less. One without it
         # finds no road between two painted lines, and so misplaces the middle.
         found = sample(road, project(camera, OVERHEAD))
@@ -172,7 +212,9 @@ class RoadFitter(Learner):
         agreement = correlation(found * seen, _labels(main, line, edge=0.5) * seen)
         if error < 0.9 * self.error and agreement >= _MIN_CORRELATION:
             lines = [line] + [
-                refine_geometry(drive, road, camera, fit_camera=False).centre_line
+                refine_geometry(
+                    drive, road, camera, fit_camera=False, by_edges=by_edges
+                ).centre_line
                 for drive, road in zip(others, roads[1:], strict=True)
             ]
             self.error = error
@@ -230,12 +272,12 @@ class RoadFitter(Learner):
         frames, labels = self.frames[rows].float(), self.labels[rows] - self.labels.mean(0)
 
         def agreement(transform: Tensor) -> float:
-            logits = self._logits(_transformed(frames, transform))
+            logits = self._logits(transformed(frames, transform))
             road = sample(logits, project(transform.inverse() @ self.prompt.camera, OVERHEAD))
             return float((road.sigmoid() * labels).mean())
 
         needed = 0.4 * agreement(torch.eye(3))
-        return [each for each in _transforms() if agreement(each) >= needed]
+        return [each for each in random_transforms() if agreement(each) >= needed]
 
     def _logits(self, frames: Tensor) -> Tensor:
         context = self.refinements > 0
@@ -244,7 +286,34 @@ class RoadFitter(Learner):
         )
 
     def _weights(self, camera: Tensor, outside: float = 0.1) -> Tensor:
-        return torch.where(project(camera, OVERHEAD).abs().amax(2) < 1, 1.0, outside)
+        return torch.where(_inside(project(camera, OVERHEAD)), 1.0, outside)
+
+
+def _best_geometry(drive: Drive, road: Tensor, camera: Tensor) -> tuple[Geometry, bool]:
+    """Return the geometry, and whether the frames' edges gave a clearly better one."""
+    geometry = refine_geometry(drive, road, camera, fit_camera=True)
+    if geometry.error > _GOOD_ERROR:
+        by_edges = refine_geometry(drive, road, geometry.camera, fit_camera=True, by_edges=True)
+        if by_edges.error < 0.7 * geometry.error:
+            return by_edges, True
+    return geometry, False
+
+
+def _inside(pixels: Tensor) -> Tensor:
+    return pixels.abs().amax(2) < 1
+
+
+def _flat_field_gain(frames: Tensor) -> Tensor:
+    """Return each pixel's gain. A pixel is dim if both its darkest and brightest values are.
+
+    One that merely always shows the darker of road and ground is not dim.
+    """
+    brightness = as_float(frames[:: len(frames) // 40 + 1]).mean(3)[:, None]
+    levels = avg_pool2d(brightness, 5, 1, 2, count_include_pad=False)[:, 0] + 1
+    extremes = levels.quantile(torch.tensor([0.15, 0.85]), 0)
+    well_lit = extremes.flatten(1).quantile(0.85, 1)[:, None, None]
+    gain = (well_lit / extremes).amin(0)
+    return torch.where(gain > _MIN_GAIN, gain.clamp(max=_MAX_GAIN), 1.0)
 
 
 def _labels(drive: Drive, line: Tensor, edge: float) -> Tensor:
@@ -253,48 +322,5 @@ def _labels(drive: Drive, line: Tensor, edge: float) -> Tensor:
     return (inside / edge).sigmoid().view(-1, *OVERHEAD.shape[:2])
 
 
-def correlation(rows: Tensor, others: Tensor) -> float:
-    """Return how alike two tensors are, apart from what is the same in all of their rows."""
-    ours, theirs = ((each - each.mean(0)).flatten() for each in (rows, others))
-    return float(cosine_similarity(ours, theirs, dim=0))
-
-
 def _only(drive: Drive, rows: slice | Tensor) -> Drive:
     return Drive(drive.frames[rows], drive.poses[rows], drive.places[rows], drive.path)
-
-
-def _transforms() -> list[Tensor]:
-    """Return each quarter turn and mirror image, then some at random angles, zooms and shifts."""
-    exact = [(turn * math.pi / 2, sign, 1, 0, 0) for turn, sign in product(range(4), (1, -1))]
-    rough = [
-        (math.tau * turn, (-1) ** number, math.exp(0.5 * zoom - 0.15), 0.6 * x - 0.3, 0.6 * y - 0.3)
-        for number, (turn, zoom, x, y) in enumerate(torch.rand(24, 4).tolist())
-    ]
-    transforms = []
-    for turn, sign, zoom, x, y in exact + rough:
-        cos, sin = zoom * math.cos(turn), zoom * math.sin(turn)
-        transforms.append(torch.tensor([[sign * cos, -sin, x], [sign * sin, cos, y], [0, 0, 1]]))
-    return transforms
-
-
-def _transformed(frames: Tensor, transform: Tensor) -> Tensor:
-    planes = sample(frames.permute(0, 3, 1, 2).flatten(0, 1), project(transform, _PIXELS))
-    return planes.view(-1, 3, SIZE, SIZE).permute(0, 2, 3, 1).contiguous()
-
-
-class Muon:
-    """Momentum with orthogonalised updates (Jordan et al., 2024), which needs few steps.
-
-    Unlike in `optimisers.Adam`, biases and output layers take normalised steps too.
-    """
-
-    def __init__(self, network: nn.Module) -> None:
-        self._weights = list(network.parameters())
-        self._momenta = list(map(torch.zeros_like, self._weights))
-
-    def step(self, loss: Tensor, rate: float) -> None:
-        gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
-        for weight, gradient, momentum in zip(self._weights, gradients, self._momenta, strict=True):
-            if gradient is not None:
-                direction = gradient.lerp(momentum.lerp_(gradient, 0.15), 0.85)
-                weight.data.sub_(orthogonalised(direction), alpha=rate)

@@ -92,12 +92,19 @@ class Demonstrations:
         """Which images come from an episode in which the driver took over from the agent."""
         return self._flat()[3]
 
+    @property
+    def bearings(self) -> Tensor:
+        """The direction of the driven path at four distances ahead, or NaN where it is unknown."""
+        return self._flat()[4]
+
 
 class Materials(NamedTuple):
     agent: Agent
     demonstrations: Demonstrations
     target: EnvironmentMaker
     source: EnvironmentMaker
+    randomised: EnvironmentMaker
+    """The source's simulator, with a new random variant for each episode."""
     source_images: Callable[[int], Tensor]
     """Returns about that many images of the source policy driving in its own variant."""
     lusr_images: Callable[[int], list[Tensor]]
@@ -119,6 +126,12 @@ class Fit(NamedTuple):
     """1 is perfect, and 0 is no better than ignoring the frame."""
     problem: str | None
     """If the fit is too poor to drive on, its likely cause and what to do about it."""
+
+
+def correlation(rows: Tensor, others: Tensor) -> float:
+    """Return how alike two tensors are, apart from what is the same in all of their rows."""
+    ours, theirs = ((each - each.mean(0)).flatten() for each in (rows, others))
+    return float(nn.functional.cosine_similarity(ours, theirs, dim=0))
 
 
 class Learner(ABC):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from p3o_teleop.sim.physics import FRAME_COST
 from p3o_teleop.spec import EPISODE_FRAMES, FRAME_SHAPE, TRAINING_SEEDS, ZOOM_IN_FRAMES
 from p3o_teleop.utils.processes import usable_cores
 from p3o_teleop.variants import BUILT_IN, Variant
+from p3o_teleop.variants.builtin import mixed_variant
 from p3o_teleop.variants.effects import CAR, EVEN_KERB, ROAD, Palette
 from p3o_trainer.algos.stage import Demonstrations, Materials, StepResult
 from p3o_trainer.envs.source import open_loop, painter_for
@@ -65,7 +67,10 @@ class VecEnv:
         seeds: Iterator[int],
         monitor: Monitor | None = None,
         render_noise: np.random.Generator | None = None,
+        variants: Iterator[Variant] | None = None,
     ) -> None:
+        """If there are `variants`, each new episode is drawn in the next of them."""
+        self._variants = variants
         self._agent, self.config, self.device = agent, agent.config, agent.device
         threads = usable_cores() if agent.device.type != "cpu" else 1
         sim = target.make_simulator(num_envs, threads=threads, show_score=self.config.sees_score)
@@ -82,6 +87,16 @@ class VecEnv:
         if self._seen is None or self._is_stale:
             self._seen, self._is_stale = self._observe(slice(None)), False
         return self._seen.images
+
+    def act(self) -> Tensor:
+        """Return the agent's likeliest actions. Cars whose episodes are over cost it no time."""
+        cars = np.flatnonzero(~self.state["terminated"]).tolist()
+        if self._seen is None or len(cars) == len(self._actions):
+            return self._agent.act(self.observe())
+        seen, actions = self._observe(cars), torch.zeros_like(self._actions)
+        self._seen.images[cars], self._seen.state[cars] = seen
+        actions[cars] = self._agent.act(seen.images)
+        return actions
 
     def observe_in(self, variant: Variant) -> Tensor:
         """Draw the current frames in another variant."""
@@ -130,6 +145,8 @@ class VecEnv:
 
     def _reset(self, car: int) -> None:
         self._track_seeds[car] = seed = next(self._seeds)
+        if self._variants:
+            self.simulator.variants[car] = next(self._variants)
         self.simulator.start(car, seed, look_seed=seed)
 
     def _noisy_palettes(self, rng: np.random.Generator) -> Palette:
@@ -254,7 +271,7 @@ def score_batch(
     env = VecEnv(target, agent, len(tracks), iter(tracks), monitor)
     scores, state, repeat = np.zeros(len(tracks)), env.state, agent.config.repeat
     for frame in range(0, EPISODE_FRAMES, repeat):
-        scores += env.advance(agent.act(env.observe()), min(repeat, EPISODE_FRAMES - frame))
+        scores += env.advance(env.act(), min(repeat, EPISODE_FRAMES - frame))
         stalled = env.stalled(stall_frames) & ~state["terminated"]
         scores -= stalled * FRAME_COST * (EPISODE_FRAMES - state["frame"])
         state["terminated"] |= stalled
@@ -267,7 +284,7 @@ def score_batch(
         if not to_finish or state["terminated"].all():
             monitor.frames = counted
             return BatchResult(scores, finished)
-        env.advance(agent.act(env.observe()), repeat)
+        env.advance(env.act(), repeat)
 
 
 def _score_external(agent: Agent, env: ExternalVecEnv, stall_frames: int) -> BatchResult:
@@ -277,6 +294,11 @@ def _score_external(agent: Agent, env: ExternalVecEnv, stall_frames: int) -> Bat
         env.scores -= stalled * FRAME_COST * (EPISODE_FRAMES - env.frame)
         env.terminated |= stalled
     return BatchResult(env.scores, env.share_visited >= FINISHED_SHARE, env.standard_reward)
+
+
+def _unmirrored_variant(seed: int) -> Variant:
+    """One frame does not show whether it is mirrored, so no policy could steer in both."""
+    return replace(mixed_variant(seed), mirror=False)
 
 
 def make_materials(
@@ -304,8 +326,10 @@ def make_materials(
             return ExternalVecEnv(target, agent, num_envs, tracks, monitor)
         return VecEnv(target, agent, num_envs, tracks, monitor, rng if render_noise else None)
 
-    def source_env(num_envs: int, render_noise: bool = False) -> VecEnv:
-        return VecEnv(home, agent, num_envs, tracks, None, rng if render_noise else None)
+    def source_env(
+        num_envs: int, render_noise: bool = False, variants: Iterator[Variant] | None = None
+    ) -> VecEnv:
+        return VecEnv(home, agent, num_envs, tracks, None, rng if render_noise else None, variants)
 
     def source_images(wanted: int, drawn_in: Variant | None = None) -> Tensor:
         driver = source.agent.to(agent.device)
@@ -327,6 +351,7 @@ def make_materials(
         demonstrations,
         target_env,
         source_env,
+        partial(source_env, variants=map(_unmirrored_variant, tracks)),
         source_images,
         lusr_images,
         open_loop,

@@ -46,7 +46,8 @@ def write_report(path: Path) -> list[Path]:
         parts.append(f"**{unfinished} cells are not finished, and are left out.**")
     for number, (title, results) in enumerate(grids.items(), 1):
         rows = tables.arrange(results)
-        seeds = len({result.cell.seed for result in results})
+        counts = {len(results) for row in rows.values() for results in row.values()}
+        seeds = " or ".join(map(str, sorted(counts)))
         tracks = " or ".join(map(str, sorted({result.cell.tracks for result in results})))
         parts += [f"## {tables.as_text(title)}", f"Seeds: {seeds}. Tracks for each seed: {tracks}."]
         parts += ["### Scores", tables.score_table(rows)]

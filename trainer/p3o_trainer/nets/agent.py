@@ -55,7 +55,7 @@ class Agent(nn.Module):
             for name, weight in self.state_dict().items()
             if name.startswith(self.added_in_format_2)
         }
-        self.load_state_dict(weights if added.keys() & weights.keys() else weights | added)
+        self.load_state_dict(added | weights)
 
     @classmethod
     def around(cls, source: "Agent") -> "Agent":

@@ -56,9 +56,14 @@ def gauges_of(floats: Tensor) -> Tensor:
     return floats[:, scene_rows(floats.shape[1]) :, :, :3].flatten(1) + 1
 
 
+def as_float(images: Tensor) -> Tensor:
+    """Return a float32 copy. torch converts bytes three times as fast by way of int16."""
+    return images.short().float() if images.dtype == torch.uint8 else images.clone()
+
+
 def to_floats(images: Tensor) -> Tensor:
     """Scale levels of 0 to 255 to the range -1 to 1."""
-    return images.float().mul_(2 / 255).sub_(1)
+    return as_float(images).mul_(2 / 255).sub_(1)
 
 
 def to_levels(floats: Tensor) -> Tensor:

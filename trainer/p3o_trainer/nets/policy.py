@@ -10,6 +10,7 @@ from p3o_trainer.nets.action_sets import ActionSet, DiscreteActions, GaussianAct
 from p3o_trainer.nets.images import gauge_count, gauges_of
 
 FEATURES = 128
+SCENE_FEATURES = 32 * 5 * 5
 _GAUGE_FEATURES = 32
 
 
@@ -45,7 +46,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.convolutions = scene_convolutions(size, channels)
         self.gauges = nn.Linear(gauge_count(size), _GAUGE_FEATURES)
-        self.output = nn.Linear(32 * 5 * 5 + _GAUGE_FEATURES, FEATURES)
+        self.output = nn.Linear(SCENE_FEATURES + _GAUGE_FEATURES, FEATURES)
         initialise(self)
 
     def forward(self, images: Tensor) -> Tensor:

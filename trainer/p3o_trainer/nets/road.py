@@ -6,9 +6,10 @@ such points to a frame's coordinates, which run from -1 to 1, rightwards and dow
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, grid_sample, pad
+from torch.nn.functional import avg_pool2d, grid_sample
 
 from p3o_teleop.spec import HALF_WIDTH, SIZE, ZOOM_IN_FRAMES
+from p3o_trainer.nets.images import as_float
 from p3o_trainer.nets.painter import GaugeEstimator, Painter
 
 PALETTES = 96
@@ -31,8 +32,10 @@ def pixel_centres(rows: int, columns: int) -> Tensor:
 
 def project(camera: Tensor, points: Tensor) -> Tensor:
     """Apply a homography. Points behind the camera go far outside the frame."""
-    projected = pad(points, (0, 1), value=1.0) @ camera.T
-    return projected[..., :2] / projected[..., 2:].clamp(min=0.05)
+    right, ahead = points[..., 0].contiguous(), points[..., 1].contiguous()
+    x, y, depth = (row[0] * right + row[1] * ahead + row[2] for row in camera)
+    depth = depth.clamp(min=0.05)
+    return torch.stack([x / depth, y / depth], -1)
 
 
 def sample(maps: Tensor, points: Tensor) -> Tensor:
@@ -77,7 +80,8 @@ class Segmenter(nn.Module):
 
     def forward(self, frames: Tensor, *, context: bool = True) -> Tensor:
         """Without `context`, each logit depends on only 10×10 pixels."""
-        fine = self.fine(((frames - self.mean) * self.scale).permute(0, 3, 1, 2)).relu_()
+        standard = as_float(frames).sub_(self.mean).mul_(self.scale)
+        fine = self.fine(standard.permute(0, 3, 1, 2)).relu_()
         middle = self.middle(fine).relu_()
         features = middle.permute(0, 2, 3, 1)
         if context:
@@ -102,6 +106,8 @@ class RoadPrompt(nn.Module):
     state_size = sum(_STATE)
     fitted: Tensor
     camera: Tensor
+    extra_gain: Tensor
+    """How much each pixel is brightened, to undo a vignette or the dark outside headlights."""
     palettes: Tensor
     """The demonstrations' colours, as `palette_of` gives them."""
     tolerance: Tensor
@@ -119,6 +125,7 @@ class RoadPrompt(nn.Module):
         self.segmenter, self.painter = Segmenter(), Painter(size)
         self.register_buffer("fitted", torch.tensor(False))
         self.register_buffer("camera", OVERHEAD_CAMERA.clone())
+        self.register_buffer("extra_gain", torch.zeros(SIZE, SIZE, 3))
         self.register_buffer("palettes", torch.zeros(PALETTES, 6))
         self.register_buffer("tolerance", torch.tensor(255.0))
         self.register_buffer("road_width", torch.tensor(2 * HALF_WIDTH))
@@ -134,7 +141,7 @@ class RoadPrompt(nn.Module):
     def forward(self, frames: Tensor, actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the painted images and the next state. `actions` led to these frames."""
         elapsed, colour_state, width_state, gauge_state = state.split_with_sizes(_STATE, 1)
-        logits, colour_state = self._find_road(frames, elapsed, colour_state)
+        logits, colour_state = self._find_road(self.evenly_lit(frames), elapsed, colour_state)
         width_state = width_state + self.road_size(logits) * (elapsed >= ZOOM_IN_FRAMES)
         scale = self._scale(width_state)[..., None, None]
         overhead, in_source = (
@@ -144,6 +151,9 @@ class RoadPrompt(nn.Module):
         gauges, gauge_state = self.painter.gauges.step(overhead, actions, self.repeat, gauge_state)
         state = torch.cat([elapsed + self.repeat, colour_state, width_state, gauge_state], 1)
         return self.painter(in_source, gauges), state
+
+    def evenly_lit(self, frames: Tensor) -> Tensor:
+        return as_float(frames).mul_(1 + self.extra_gain).clamp_(max=255)
 
     def road_at(self, logits: Tensor, points: Tensor) -> Tensor:
         """Return the probability of road at points on the ground."""

@@ -22,6 +22,7 @@ from p3o_teleop.variants import Variant, load_variant
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, CloneAgent
 from p3o_trainer.nets.foreign import ForeignAgent, ForeignPolicy
+from p3o_trainer.nets.inverse_dynamics import InverseDynamicsAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.sb3 import SB3Config, SB3Policy
 from p3o_trainer.nets.vae import ContentAgent
@@ -70,9 +71,8 @@ def _checksum(tensors: Tensors) -> int:
 POLICY_FORMAT = 2
 POLICY_BYTES_LIMIT = 256 * 2**20
 SHIPPED_SOURCE = Path(__file__).parents[1] / "source.safetensors"
-AGENTS = {
-    agent.kind: agent for agent in (Agent, CloneAgent, PromptedAgent, RepaintedAgent, ContentAgent)
-}
+_BUILT_IN = Agent, CloneAgent, PromptedAgent, RepaintedAgent, ContentAgent, InverseDynamicsAgent
+AGENTS = {agent.kind: agent for agent in _BUILT_IN}
 
 PolicyLike = PathLike
 """A run's folder, a policy file, a Stable-Baselines3 zip, or "source". RUN@N is a run's round N."""

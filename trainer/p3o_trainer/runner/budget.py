@@ -14,6 +14,7 @@ from p3o_trainer.methods import Method
 _PROBE_FRAMES = 500
 """Reserved for the frames that a stage simulates when it starts."""
 _CLOSING_SECONDS = 1.0
+_TRACKS_PER_SECOND = 0.8
 EXTERNAL_SECONDS = 600
 """The default budget in a user's own environment, which may take only 130 steps a second."""
 _EXTERNAL_TRACKS, _SECONDS_PER_TRACK = 8, 40
@@ -73,7 +74,8 @@ class Budget:
         self.frames, self.seconds = config.frames or math.inf, config.seconds or math.inf
         self._method, self._repeat = method, repeat
         # Scoring then takes about a fifth of a small budget, and is more precise with a large one.
-        self.tracks = max(round(min(math.sqrt(self.frames) / 50, method.selection_tracks)), 1)
+        by_frames, by_seconds = math.sqrt(self.frames) / 50, _TRACKS_PER_SECOND * self.seconds
+        self.tracks = max(round(min(by_frames, by_seconds, method.selection_tracks)), 1)
         self.scores = not config.offline or method.scores_in_source
         """Whether policies are scored. An offline run never steps the target."""
         self._is_slow = external and not (config.offline or method.scores_in_source)
