@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -164,4 +166,12 @@ def _is_user_code(module: str, location: str) -> bool:
         module.partition(".")[0] in _OUR_PACKAGES
         or path.is_relative_to(_STANDARD_LIBRARY)
         or {"site-packages", "dist-packages"}.intersection(path.parts)
+        or any(each.name in _installed_in(each.parent) for each in (path, *path.parents))
     )
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """Return the files and folders that pip put here, as `pip install --target` does."""
+    records = (metadata.Distribution.at(each).files or () for each in folder.glob("*.dist-info"))
+    return {file.parts[0] for record in records for file in record}

@@ -8,6 +8,11 @@ from p3o_trainer.experiments.laps import scripted_lap
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def lap():
     return scripted_lap(BUILT_IN["env6"], seed=0, lap=0, driving="quarter")

@@ -40,8 +40,7 @@ class Branching(ForeignPolicy):
 
 
 @pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _seeded():
     torch.manual_seed(0)
 
 

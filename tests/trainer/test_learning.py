@@ -1,5 +1,6 @@
 """Each built-in stage learns. The stages are the methods' own, with smaller sizes."""
 
+import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
@@ -96,3 +97,27 @@ def test_wappo_brings_the_two_variants_features_closer_than_ppo_alone_does(lap):
         return (source - target).norm()
 
     assert distance() < 0.9 * distance(confusion_weight=0)
+
+
+def test_pad_learns_inverse_dynamics_and_adapts_only_the_convolutions(lap):
+    materials, (pretraining, adaptation) = materials_for("pad", lap), METHODS["pad"].stages
+    agent = materials.agent
+    env = train(pretraining, materials, 12, num_envs=8, minibatch_size=32).env
+    assert agent.dynamics_loss(*env.sample(32)) < 0.8 * np.log(7 * 3)  # That is a blind guess.
+    before = {name: weight.clone() for name, weight in agent.state_dict().items()}
+    agent.requires_grad_(False)
+    train(adaptation, materials, 2)
+    changed = {name for name, each in agent.state_dict().items() if not each.equal(before[name])}
+    assert changed == {name for name in before if "convolutions" in name}
+
+
+def test_domain_randomisation_gives_each_episode_its_own_variant(lap):
+    env = train(
+        METHODS["randomised"].stages[0], materials_for("randomised", lap), 0, num_envs=4
+    ).env
+    seen = set(env.simulator.variants)
+    for _ in range(20):  # Parked cars stall, and start new episodes.
+        env.step(torch.zeros(4, 3))
+    seen |= set(env.simulator.variants)
+    assert len(seen) == 8 and not any(variant.mirror for variant in seen)
+    assert len(env.observe().float().mean((1, 2, 3)).unique()) == 4

@@ -46,11 +46,6 @@ def follow(page):
     return variables
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_the_tutorial_gives_the_scores_that_it_says(capsys):
     follow("tutorial.md")
     at_home, lost, taught = map(float, re.findall(r"^(\S+) ± ", capsys.readouterr().out, re.M))

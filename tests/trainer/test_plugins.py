@@ -9,6 +9,7 @@ import torch
 
 from p3o_teleop.cli import main
 from p3o_teleop.errors import BadInputError, TooLowError
+from p3o_teleop.utils.plugins import PluginCode, isolated_imports
 from p3o_teleop.variants import BUILT_IN
 from p3o_trainer import evaluate, load_policy, transfer
 from p3o_trainer.config import RunConfig
@@ -53,11 +54,6 @@ class Parked(ForeignPolicy):
 """
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("kind", ["", 'kind = "blind"'])
 def test_a_users_agent_trains_resumes_and_scores_as_itself(store, lap, kind, capsys):
     Path("mine.py").write_text(BLIND.format(kind=kind))
@@ -100,3 +96,16 @@ def test_a_foreign_policy_is_scored_as_itself_and_its_failed_run_fails(store):
         transfer(store, "run", resume=True)
     with pytest.raises(TooLowError):
         transfer(store, "run", source=source, resume=True)
+
+
+def test_a_library_from_pip_install_target_is_not_taken_for_the_users_code():
+    Path("library-1.dist-info").mkdir()
+    Path("library-1.dist-info/RECORD").write_text("library.py,,\n")
+    Path("main.py").write_text("import library, helper\n")
+    for name in "library.py", "helper.py":
+        Path(name).touch()
+    with isolated_imports():
+        assert [each.name for each in PluginCode.read("main.py:x").files] == [
+            "main.py",
+            "helper.py",
+        ]

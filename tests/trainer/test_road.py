@@ -12,10 +12,13 @@ from PIL import Image
 from p3o_datasets import Setup, create_store, make_episode
 from p3o_teleop.envs.target import load_target
 from p3o_teleop.errors import TooLowError
-from p3o_teleop.variants import BUILT_IN
+from p3o_teleop.variants import BUILT_IN, Overlay
 from p3o_teleop.variants.definition import SCREEN_SCALE, projection_of
 from p3o_trainer import evaluate, transfer
-from p3o_trainer.config import RunConfig
+from p3o_trainer.algos.camera import search_camera
+from p3o_trainer.algos.path import BEARING_DISTANCES, bearings_ahead, recover_drives
+from p3o_trainer.config import PolicyConfig, RunConfig
+from p3o_trainer.data import DemonstrationLoader, select
 from p3o_trainer.envs.source import open_loop, painter_for
 from p3o_trainer.envs.vector import BatchResult, VecEnv
 from p3o_trainer.experiments.laps import scripted_lap
@@ -61,13 +64,43 @@ def test_a_bare_lap_teaches_a_new_camera_offline(result):
     assert Image.open(result.run / "fit.png").size == (192, 96)
 
 
-def test_the_fitted_camera_is_the_true_one(result):
-    scale = VARIANT.zoom * SCREEN_SCALE
+def camera_error(camera, variant):
+    """Return how far the camera misplaces the ground near the car. The road is 13 units wide."""
+    scale = variant.zoom * SCREEN_SCALE
     centred = np.array([[2, 0, -1], [0, 2, -1], [0, 0, 1]])
-    true = torch.tensor(centred @ projection_of(VARIANT) * (scale, scale, 1)).float()
+    true = torch.tensor(centred @ projection_of(variant) * (scale, scale, 1)).float()
     points = torch.cartesian_prod(torch.linspace(-10, 10, 3), torch.linspace(0, 30, 3))
-    found = project(true.inverse(), project(load_agent(result).agent.road.camera, points))
-    assert (found - points).norm(dim=1).mean() < 1  # The road is 13 units wide.
+    return (project(true.inverse(), project(camera, points)) - points).norm(dim=1).mean()
+
+
+def test_the_fitted_camera_is_the_true_one(result):
+    assert camera_error(load_agent(result).agent.road.camera, VARIANT) < 0.5
+
+
+def test_two_lines_in_the_dark_are_enough_to_find_the_camera(tmp_path):
+    variant = replace(BUILT_IN["outline"], name="dark", darkness=0.8)
+    lap = scripted_lap(variant, 0, 0, "short")
+    store, settings = bare_store("laps", lap, lap.actions), {"FitRoad.needed_below_fit": 0.5}
+    prompt = load_agent(transfer(store, "run", offline=True, settings=settings)).agent.road
+    assert camera_error(prompt.camera, variant) < 0.5
+    corner, beam = prompt.evenly_lit(torch.tensor(lap.observation(500)))[[75, 30], [5, 25]].mean(1)
+    assert corner == pytest.approx(beam, rel=0.25)
+
+
+def test_the_search_finds_a_tilted_camera_whose_far_view_is_covered():
+    variant = replace(BUILT_IN["chase"], overlays=(Overlay(0, 0, 1, 0.33, (102, 204, 102)),))
+    loader = DemonstrationLoader(PolicyConfig(), torch.device("cpu"))
+    episodes = loader.load(select([scripted_lap(variant, 0, 0, "short")], ())).episodes
+    torch.manual_seed(0)
+    assert camera_error(search_camera(recover_drives(episodes, open_loop, 320)[0]), variant) < 4
+
+
+def test_bearings_follow_a_circle_and_stop_at_unusable_frames():
+    turned = torch.arange(101.0) / 50  # Anticlockwise, at a radius of 50 and a unit a frame.
+    poses = torch.stack([50 * turned.cos(), 50 * turned.sin(), turned], 1)
+    bearings = bearings_ahead(poses, torch.arange(100) != 40)
+    assert bearings[0] == pytest.approx([-each / 100 for each in BEARING_DISTANCES], abs=0.011)
+    assert bearings[[25, 40, 41, 90]].isfinite().sum(1).tolist() == [2, 0, 4, 1]
 
 
 def test_the_prompt_undoes_a_zoom_that_its_lap_did_not_have(result):

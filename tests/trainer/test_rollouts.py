@@ -14,7 +14,14 @@ from p3o_teleop.sim.batch import Simulator
 from p3o_trainer import evaluate, transfer
 from p3o_trainer.algos.ppo import PPO, collect_rollout
 from p3o_trainer.config import RunConfig
-from p3o_trainer.envs.vector import MISTAKE_COST, REWARD_SCALE, STALL_FRAMES, Monitor, VecEnv
+from p3o_trainer.envs.vector import (
+    MISTAKE_COST,
+    REWARD_SCALE,
+    STALL_FRAMES,
+    Monitor,
+    VecEnv,
+    score_batch,
+)
 from p3o_trainer.methods import Method
 from p3o_trainer.policy_files import load_agent
 from p3o_trainer.runner.budget import Budget, TrainState
@@ -48,6 +55,22 @@ def test_a_rollout_bootstraps_a_time_out_from_its_final_observation(agent):
     assert torch.allclose(batch.advantages, expected - values, atol=1e-6)
     distribution = agent.action_set.distribution(outputs)
     assert torch.allclose(batch.log_probs, distribution.log_prob(batch.choices))
+
+
+def test_reward_clipping_leaves_penalties_whole(agent):
+    def rewards(**settings):
+        torch.manual_seed(0)
+        stage = PPO(name="", trains="", updates=1, num_steps=30, gamma=0, **settings)
+        return collect_rollout(agent, VecEnv(TARGET, agent, 2, count(20_000)), stage).returns
+
+    plain = rewards()
+    assert plain.min() < 0 < 0.09 < plain.max()
+    assert rewards(max_reward=0.09) == pytest.approx(plain.clamp(max=0.09), abs=1e-5)
+
+
+def test_a_tracks_score_does_not_depend_on_when_the_others_end(agent):
+    together = score_batch(agent, TARGET, range(3)).scores.tolist()
+    assert together == [score_batch(agent, TARGET, [track]).scores[0] for track in range(3)]
 
 
 def test_a_stall_ends_an_episode_with_a_penalty_and_no_bootstrap(agent):

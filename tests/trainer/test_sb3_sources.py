@@ -47,11 +47,6 @@ RL_ZOO_CONFIG = """
 SMALL = {"features_extractor_kwargs": {"features_dim": 16}, "net_arch": [8]}
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def wrapped(size=(48, 48), grey=True, stack=2, rescale=False, continuous=True):
     env = gymnasium.make("p3o_teleop:P3O/CarRacingFast-v0", continuous=continuous)
     env = wrappers.ResizeObservation(env, size) if size else env

@@ -45,9 +45,8 @@ def test_every_named_method_is_defined():
     assert {*METHOD_NAMES, PRETRAIN} == set(METHODS)
 
 
-def test_a_few_seconds_of_driving_repair_a_failing_source_within_its_frames(tmp_path):
-    create_store(tmp_path / "laps").add(scripted_lap(ENV6, 0, 0, frames=220))
-    result = transfer(tmp_path / "laps", tmp_path / "run", frames=20_000)
+def test_a_quarter_of_a_lap_repairs_a_failing_source_within_its_frames(store, tmp_path):
+    result = transfer(store, tmp_path / "run", frames=20_000)
     assert fast_score("source", "env6") < 100
     assert fast_score(result) > 900
     run = Run.open(result)

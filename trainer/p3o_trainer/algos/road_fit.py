@@ -43,9 +43,9 @@ from p3o_trainer.nets.road import (
     sample,
 )
 
-MIN_FIT = 0.5
-"""The share of the held-out labels' variance that a fit must explain."""
-
+_MIN_FIT, _MIN_FIT_UNREFINED = 0.5, 0.75
+"""The share of the held-out labels' variance that a fit must explain. It needs more if the frames
+never agreed about the road's place, since a segmenter can partly memorise a short lap."""
 _MIN_FRAMES = 100
 """With fewer frames, which is about 5 s of driving, a path has too few bends to show a camera."""
 _STEPS_PER_UPDATE = 6
@@ -139,12 +139,13 @@ class RoadFitter(Learner):
     def assess(self) -> Fit:
         rows = self.held_out & self.trusted
         fit = self._fit(self._logits(self.frames[rows]), self.labels[rows])
+        needed = _MIN_FIT if math.isfinite(self.error) else _MIN_FIT_UNREFINED
         problem = (
             f"the frames show no road along the path that the actions drive (fit {fit:.2f}, "
-            f"needs {MIN_FIT}); check that each action belongs to its frame, that the episode "
+            f"needs {needed}); check that each action belongs to its frame, that the episode "
             "starts at rest and stays mostly on the road, and that the road is visible"
         )
-        return Fit(fit, None if fit >= MIN_FIT else problem)
+        return Fit(fit, None if fit >= needed else problem)
 
     @torch.no_grad()
     def picture(self) -> Tensor:
