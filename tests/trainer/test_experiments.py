@@ -247,7 +247,7 @@ def test_a_cancelled_dask_task_fails_only_its_own_cell(tmp_path, monkeypatch, me
 
 def result(scores, **fields):
     outcome = Outcome(list(scores), seconds=1, target_frames=1, repeat=4, curve=[])
-    return CellResult(key=str(fields), cell=Cell(variant="env1", **fields), outcome=outcome)
+    return CellResult(key=str(fields), cell=Cell(**{"variant": "env1"} | fields), outcome=outcome)
 
 
 @pytest.mark.parametrize(("seed_spread", "track_spread"), [(0, 100), (100, 0), (100, 100)])
@@ -257,6 +257,14 @@ def test_the_interval_includes_both_the_seeds_and_the_tracks(seed_spread, track_
     standard_error = np.sqrt(seeds.var() / 30 + tracks.var() / 50)
     estimate = tables.estimate([result(tracks + each) for each in seeds])
     assert estimate.ci95 == pytest.approx(1.96 * standard_error, rel=0.05)
+
+
+def test_the_mean_of_all_variants_is_given_only_for_a_complete_row():
+    results = [result([0, 100], variant="fog"), result([800, 900], variant="night")]
+    results.append(result([1, 2], variant="fog", method="bc"))
+    header, _, complete, partial = tables.score_table(tables.arrange(results)).splitlines()
+    assert header.endswith("| night | mean of all |")
+    assert complete.endswith("| 450 ± 635 (450) |") and partial.endswith("|  |  |")
 
 
 def test_the_interquartile_mean_ignores_the_extremes():

@@ -41,7 +41,7 @@ class TrainResult(Struct, frozen=True):
     selection_score: float | None
     """The best policy's score on the tracks that selected it, which is optimistic."""
     scored_in: str
-    """The variant of that score. For LUSR and WAPPO it is the source's."""
+    """The variant of that score. For a method that gets no target reward, it is the source's."""
     fit: float | None = None
     """In an offline run, which has no score, how well the prompt fits held-out frames (up to 1)."""
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ CONVERGED = 850
 Rows = dict[str, dict[str, list[CellResult]]]
 """The result of each seed, by row label and variant."""
 _MAX_COLUMNS = 8
+_MEAN = "mean of all"
 _RESAMPLES = 10_000
 
 
@@ -74,12 +76,15 @@ class Estimate(NamedTuple):
 
 
 def estimate(results: list[CellResult]) -> Estimate:
-    """Summarise the seeds of one row. One seed gets the same interval as in `p3o eval`."""
-    scores = np.array([result.outcome.scores for result in results])
-    seeds, tracks = scores.shape
-    ci95 = None
+    """Summarise some seeds, each in the same variants. One gets the interval of `p3o eval`."""
+    by_variant: dict[str, list[list[float]]] = {}
+    for result in sorted(results, key=lambda each: each.cell.seed):
+        by_variant.setdefault(result.cell.variant, []).append(result.outcome.scores)
+    scores = np.array(list(by_variant.values()))
+    _, seeds, tracks = scores.shape
+    ci95, means = None, scores.mean(0)
     if tracks > 1:
-        ci95 = _bootstrap(scores) if seeds > 1 else summarise(scores[0]).ci95
+        ci95 = _bootstrap(means) if seeds > 1 else summarise(means[0]).ci95
     ordered, quarter = np.sort(scores, axis=None), scores.size // 4
     iqm = ordered[quarter : scores.size - quarter].mean()
     return Estimate(float(scores.mean()), ci95, float(iqm))
@@ -98,7 +103,17 @@ def convergence_of(result: CellResult) -> CurvePoint | None:
 
 
 def score_table(rows: Rows) -> str:
-    return _table(rows, lambda results: str(estimate(results)), PAPER_SCORES)
+    """With several variants, a last column has their mean, for each row that has them all."""
+    if len(variants := variants_of(rows)) > 1:
+        rows = {label: row | _overall(row, variants) for label, row in rows.items()}
+    published = {name: (*scores, fmean(scores)) for name, scores in PAPER_SCORES.items()}
+    columns = PAPER_VARIANTS + (_MEAN,) * (set(variants) == set(PAPER_VARIANTS))
+    return _table(rows, lambda results: str(estimate(results)), published, columns)
+
+
+def _overall(row: dict[str, list[CellResult]], variants: list[str]) -> dict[str, list[CellResult]]:
+    seeds = {frozenset(each.cell.seed for each in row.get(variant, ())) for variant in variants}
+    return {_MEAN: list(chain(*row.values()))} if len(seeds) == 1 else {}
 
 
 def convergence_table(rows: Rows) -> str:
@@ -150,13 +165,16 @@ def _follows_paper(cell: Cell) -> bool:
 
 
 def _table(
-    rows: Rows, entry: Callable[[list[CellResult]], str], published: Mapping[str, Sequence[float]]
+    rows: Rows,
+    entry: Callable[[list[CellResult]], str],
+    published: Mapping[str, Sequence[float]],
+    published_columns: Sequence[str] = PAPER_VARIANTS,
 ) -> str:
-    variants = variants_of(rows)
+    variants = sorted(variants_of(rows), key=_MEAN.__eq__)
     lines = [["", *map(as_text, variants)]]
     for label, row in rows.items():
         lines.append([as_text(label), *(entry(row[v]) if v in row else "" for v in variants)])
-        theirs = dict(zip(PAPER_VARIANTS, published.get(label, ()), strict=False))
+        theirs = dict(zip(published_columns, published.get(label, ()), strict=False))
         if any(_follows_paper(row[variant][0].cell) for variant in theirs.keys() & row.keys()):
             cells = (f"*{theirs[v]:z,.0f}*" if v in theirs else "" for v in variants)
             lines.append([f"*{label}, in the paper*", *cells])
