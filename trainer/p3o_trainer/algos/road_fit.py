@@ -53,12 +53,12 @@ _REFINE_AT = (0.12, 0.28, 0.46)
 """The progress at which the geometry is refined. Until the first, the segmenter has no context."""
 _HELD_OUT_RUN, _HELD_OUT_EVERY = 12, 7
 _MIN_CORRELATION, _MIN_RECALL = 0.5, 0.75
-_GOOD_ERROR = 0.12
-"""If the segmenter's frames agree to within this many world units, edges are not tried."""
+_GOOD_ERROR, _POOR_ERROR = 0.12, 0.25
+"""How far frames disagree about the road's middle, in world units. A good error needs no edges."""
 _MOST_TRANSFORMS = 24
 """Folding turns part of a frame, so it is used only if more transforms than this are harmless."""
 _MIN_GAIN, _MAX_GAIN = 1.15, 7.0
-_TOLERANCE, _MIN_FIT_BY_COLOUR = 16, 0.7
+_TOLERANCE, _MIN_FIT_BY_COLOUR, _MIN_LABEL_FIT_BY_COLOUR = 16, 0.7, 0.25
 _PATH_COLOUR = torch.tensor([255.0, 0.0, 200.0])
 
 
@@ -123,6 +123,7 @@ class RoadFitter(Learner):
         self.momenta = {weight: torch.zeros_like(weight) for weight in self.segmenter.parameters()}
 
         self.refinements, self.error, self.steps = 0, math.inf, 0
+        self.context, self.usual_palette = False, torch.zeros(1, 6)
         self.transforms, self.road_size = [torch.eye(3)], torch.ones(2)
         self._use(search_camera(self.drives[0]), [drive.path for drive in self.drives], edge=1.0)
 
@@ -181,7 +182,7 @@ class RoadFitter(Learner):
             frames, camera = transformed(frames, transform), transform.inverse() @ camera
             weights = weights * self._weights(camera, outside=0.0)
         tint = 0.05 / self.segmenter.scale * torch.randn(len(rows), 1, 1, 3).repeat(1, 1, SIZE, 1)
-        logits = self.segmenter(frames.add_(tint), context=self.refinements > 0)
+        logits = self.segmenter(frames.add_(tint), context=self.context)
         logits = sample(logits, project(camera, OVERHEAD))
         loss = binary_cross_entropy_with_logits(logits, labels, weights)
         self._descend(loss, progress)
@@ -222,6 +223,17 @@ class RoadFitter(Learner):
             self._use(camera, lines, edge=0.5)
             self._distrust_labels(roads)
         self._remember_colours()
+        if self.refinements == 1:
+            self._choose_context()
+
+    def _choose_context(self) -> None:
+        """Context can memorise poor labels, so do without it then, if colour finds the road."""
+        rows = self.trusted.nonzero()[::4, 0]
+        fit = self._fit(by_colour(self.frames[rows], self.usual_palette), self.labels[rows])
+        self.context = self.error < _POOR_ERROR or fit < _MIN_LABEL_FIT_BY_COLOUR
+        if not self.context:
+            for weight in self.segmenter.context_up.parameters():
+                weight.zero_()
 
     def _use(self, camera: Tensor, lines: list[Tensor], edge: float) -> None:
         self.prompt.camera[:] = camera
@@ -254,8 +266,9 @@ class RoadFitter(Learner):
         palettes = prompt.palette_of(self.frames, torch.ones(len(self.frames), 1))
         prompt.palettes[:] = palettes[torch.linspace(0, len(palettes) - 1, PALETTES).long()]
         count = len(self.drives[0].frames)
-        frames, usual = self.frames[:count:8], palettes[:count].mean(0, keepdim=True)
-        fit = self._fit(by_colour(frames, usual), prompt.road_at(self._logits(frames), OVERHEAD))
+        frames, self.usual_palette = self.frames[:count:8], palettes[:count].median(0, True).values
+        found = prompt.road_at(self._logits(frames), OVERHEAD)
+        fit = self._fit(by_colour(frames, self.usual_palette), found)
         prompt.tolerance.fill_(_TOLERANCE if fit >= _MIN_FIT_BY_COLOUR else 255)
 
     def _fit(self, logits: Tensor, labels: Tensor) -> float:
@@ -281,10 +294,8 @@ class RoadFitter(Learner):
         return [each for each in random_transforms() if agreement(each) >= needed]
 
     def _logits(self, frames: Tensor) -> Tensor:
-        context = self.refinements > 0
-        return torch.cat(
-            [self.segmenter(part, context=context) for part in torch.split(frames, 16)]
-        )
+        parts = torch.split(frames, 16)
+        return torch.cat([self.segmenter(part, context=self.context) for part in parts])
 
     def _weights(self, camera: Tensor, outside: float = 0.1) -> Tensor:
         return torch.where(_inside(project(camera, OVERHEAD)), 1.0, outside)
