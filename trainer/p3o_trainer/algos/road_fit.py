@@ -58,7 +58,7 @@ _GOOD_ERROR, _POOR_ERROR = 0.12, 0.25
 _MOST_TRANSFORMS = 24
 """Folding turns part of a frame, so it is used only if more transforms than this are harmless."""
 _MIN_GAIN, _MAX_GAIN = 1.15, 7.0
-_TOLERANCE, _MIN_FIT_BY_COLOUR, _MIN_LABEL_FIT_BY_COLOUR = 16, 0.7, 0.25
+_TOLERANCE, _MIN_FIT_BY_COLOUR = 16, 0.7
 _PATH_COLOUR = torch.tensor([255.0, 0.0, 200.0])
 
 
@@ -230,7 +230,7 @@ class RoadFitter(Learner):
         """Context can memorise poor labels, so do without it then, if colour finds the road."""
         rows = self.trusted.nonzero()[::4, 0]
         fit = self._fit(by_colour(self.frames[rows], self.usual_palette), self.labels[rows])
-        self.context = self.error < _POOR_ERROR or fit < _MIN_LABEL_FIT_BY_COLOUR
+        self.context = self.error < _POOR_ERROR or fit < 0
         if not self.context:
             for weight in self.segmenter.context_up.parameters():
                 weight.zero_()
