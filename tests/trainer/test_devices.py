@@ -19,9 +19,9 @@ def batch_sizes(on_gpu, **options):
 
 
 def test_a_gpu_gets_larger_batches_unless_frames_are_limited_or_the_size_is_set():
-    assert batch_sizes(True) == batch_sizes(True, settings={"rate": 1e-4}) == (128, 512)
-    assert batch_sizes(True, settings={"num_envs": 8}) == (8, 512)
-    assert batch_sizes(True, frames=100_000) == batch_sizes(False) == (32, 128)
+    assert batch_sizes(True) == batch_sizes(True, settings={"rate": 1e-4}) == (128, 1024)
+    assert batch_sizes(True, settings={"num_envs": 8}) == (8, 1024)
+    assert batch_sizes(True, frames=100_000) == batch_sizes(False) == (32, 256)
 
 
 def test_a_run_from_a_gpu_resumes_on_the_cpu_with_its_own_batch_size(tmp_path):

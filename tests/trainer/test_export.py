@@ -16,6 +16,7 @@ from p3o_trainer.config import PolicyConfig
 from p3o_trainer.envs.source import painter_for
 from p3o_trainer.methods import METHODS
 from p3o_trainer.nets.agent import Agent, CloneAgent
+from p3o_trainer.nets.inverse_dynamics import InverseDynamicsAgent
 from p3o_trainer.nets.prompts import PromptedAgent, RepaintedAgent
 from p3o_trainer.nets.vae import ContentAgent
 from p3o_trainer.policy_files import encode_policy
@@ -69,13 +70,14 @@ AGENTS = {
     "clone": clone,
     "paper": lambda: PromptedAgent(PolicyConfig(96, actions="gaussian")),
     "lusr": lambda: ContentAgent(GAUSSIAN),
+    "pad": lambda: InverseDynamicsAgent(GAUSSIAN),
     "colour": with_colour_prompt,
     "road": with_road_prompt_in_unfamiliar_colours,
 }
 
 
 def test_every_built_in_method_has_one_of_the_agents_that_are_exported_here():
-    tested = {Agent, CloneAgent, PromptedAgent, ContentAgent, RepaintedAgent}
+    tested = {Agent, CloneAgent, PromptedAgent, ContentAgent, RepaintedAgent, InverseDynamicsAgent}
     assert {method.agent for method in METHODS.values()} <= tested
 
 

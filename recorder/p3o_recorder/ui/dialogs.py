@@ -15,7 +15,7 @@ from p3o_recorder.ui.theme import GAP
 
 _LEFT = FRect(BODY.x, BODY.y, 740, BODY.h)
 _RIGHT = FRect(_LEFT.right + GAP, BODY.y, BODY.w - _LEFT.w - GAP, BODY.h)
-_MENU_ROWS = 15
+_MENU_ROWS, _ROW_HEIGHT = 16, 34
 _AXES_SHOWN = 16
 
 
@@ -25,11 +25,12 @@ def draw_menu(
     """Draw rows of (key, description, what a click does), in as many columns as they need."""
     columns = math.ceil(len(rows) / _MENU_ROWS)
     height, width = math.ceil(len(rows) / columns), (BODY.w - 20) / columns
-    canvas.box(FRect(BODY.topleft, (BODY.w, 36 * height + 18)), theme.PANEL)
+    canvas.box(FRect(BODY.topleft, (BODY.w, _ROW_HEIGHT * height + 18)), theme.PANEL)
     indent = 40 + max(canvas.measure(key, theme.SMALL, bold=True) for key, *_ in rows)
     for index, (key, description, click) in enumerate(rows):
         column, row = divmod(index, height)
-        box = FRect(BODY.x + 10 + column * width, BODY.y + 10 + 36 * row, width, 34)
+        top = BODY.y + 10 + _ROW_HEIGHT * row
+        box = FRect(BODY.x + 10 + column * width, top, width, _ROW_HEIGHT - 2)
         canvas.buttons.append((box, click))
         if index == selected:
             canvas.box(box, theme.ACCENT, 6, outline=2)

@@ -44,10 +44,11 @@ _RESAMPLES = 10_000
 
 
 def arrange(results: list[CellResult], column: str = "variant") -> Rows:
-    """Label each row with its method, and with every other field that varies within the grid."""
+    """Label each row with its method, and with every other field that varies within a column."""
     cells = [asdict(result.cell) for result in results]
     fields = [name for name in cells[0] if name not in ("method", "seed", column)]
-    varying = [name for name in fields if any(cell[name] != cells[0][name] for cell in cells)]
+    first = {cell[column]: cell for cell in reversed(cells)}
+    varying = [name for name in fields if any(c[name] != first[c[column]][name] for c in cells)]
     rows: Rows = {}
     for result, cell in zip(results, cells, strict=True):
         values = {name: cell[name] for name in varying}
@@ -103,8 +104,10 @@ def convergence_of(result: CellResult) -> CurvePoint | None:
 
 
 def score_table(rows: Rows) -> str:
-    """With several variants, a last column has their mean, for each row that has them all."""
-    if len(variants := variants_of(rows)) > 1:
+    """If several methods are compared, a last column has their means over the variants."""
+    variants = variants_of(rows)
+    methods = {each[0].cell.method for row in rows.values() for each in row.values()}
+    if len(variants) > 1 and len(methods) > 1:
         rows = {label: row | _overall(row, variants) for label, row in rows.items()}
     published = {name: (*scores, fmean(scores)) for name, scores in PAPER_SCORES.items()}
     columns = PAPER_VARIANTS + (_MEAN,) * (set(variants) == set(PAPER_VARIANTS))
