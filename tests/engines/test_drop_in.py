@@ -197,3 +197,8 @@ def test_the_manuals_examples_run():
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["frames"].shape == (3, 96, 96, 3)
     assert names["model"].num_timesteps == 64
+
+
+def test_the_environment_can_be_made_when_warnings_are_errors():
+    code = "import gymnasium; gymnasium.make('p3o_teleop:P3O/CarRacing-v0')"
+    subprocess.run([sys.executable, "-W", "error", "-c", code], check=True)

@@ -22,13 +22,22 @@ def page(name):
 
 
 def test_the_papers_page_has_the_reports_tables():
-    methods, steps, _ = rows_of("paper")
-    for table in tables.score_table(methods), tables.convergence_table(methods):
+    own_steps, methods = rows_of("paper")
+    for table in (
+        *map(tables.score_table, (own_steps, methods)),
+        tables.convergence_table(own_steps),
+    ):
         assert table in page("paper.md")
-    assert tables.score_table(steps) in page("paper.md")
 
 
-@pytest.mark.parametrize("experiment", ["offline", "mixed", "people", "ablation"])
+@pytest.mark.parametrize("experiment", ["corrections", "seasons"])
+def test_the_corrections_page_has_the_reports_laps(experiment):
+    text = "".join(map(tables.laps_table, rows_of(experiment)))
+    shares = re.findall(r"\d+% \(\d+% to \d+%\)", text)
+    assert shares and [each for each in shares if each not in page("corrections.md")] == []
+
+
+@pytest.mark.parametrize("experiment", ["offline", "mixed", "people", "ablation", "step2"])
 def test_the_results_page_has_the_reports_scores(experiment):
     scores = [re.findall(r"-?\d+ ± \d+", tables.score_table(rows)) for rows in rows_of(experiment)]
     assert all(scores)
