@@ -142,6 +142,20 @@ def test_a_resumed_run_keeps_its_weights_optimiser_and_curve(tmp_path):
     assert Run.open(run.path).metrics()[:-1] == curve
 
 
+def test_a_clone_resumes_from_a_checkpoint_that_predates_its_path_head(lap, tmp_path):
+    config = RunConfig("bc", offline=True, settings={"updates": 10**6, "path_weight": 0})
+    with closing(Runner.create(tmp_path / "run", ENV6, config)) as runner:
+        runner.set_demonstrations([lap])
+        step_until(runner, lambda: runner.state.updates > 0)
+        updates = runner.state.updates
+    with closing(Runner.resume(tmp_path / "run")) as runner:
+        stages = (replace(runner.method.stages[0], path_weight=3.0),)
+        runner.method = replace(runner.method, stages=stages)
+        runner.set_demonstrations([lap])
+        runner.step()
+        assert runner.state.updates > updates
+
+
 def test_nan_stops_the_run_and_keeps_the_best(tmp_path):
     config = RunConfig("ppo-ft", frames=50_000, settings={"rate": 1e30, "num_envs": 4})
     with closing(Runner.create(tmp_path / "run", BUILT_IN["env0"], config)) as runner:

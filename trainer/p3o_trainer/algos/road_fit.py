@@ -110,7 +110,8 @@ class RoadFitter(Learner):
         self.prompt = prompt = deepcopy(self.agent_prompt).cpu()
         prompt.fitted.fill_(True)
         prompt.use_painter(materials.painter())
-        prompt.extra_gain[:] = _flat_field_gain(drives[0].frames)[..., None] - 1
+        self.recorded = drives[0].frames
+        prompt.extra_gain[:] = _flat_field_gain(self.recorded)[..., None] - 1
         self.drives = [
             drive._replace(frames=prompt.evenly_lit(drive.frames).short().byte())
             for drive in drives
@@ -158,7 +159,7 @@ class RoadFitter(Learner):
         pixels = project(prompt.camera, line)
         nearness = 1.5 - torch.cdist(PIXELS.flatten(0, 1), pixels).amin(1) * SIZE / 2
         cover = nearness.clamp(0, 1).view(SIZE, SIZE, 1)
-        marked = torch.lerp(drive.frames[row] / (1 + prompt.extra_gain), _PATH_COLOUR, cover).byte()
+        marked = torch.lerp(self.recorded[row].float(), _PATH_COLOUR, cover).byte()
 
         road = prompt.road_at(self._logits(drive.frames[row][None]), prompt.source_pixels)
         painted = prompt.painter(road, drive.poses[row, None][:, GAUGES])[0]

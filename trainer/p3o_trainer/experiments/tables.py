@@ -44,11 +44,13 @@ _RESAMPLES = 10_000
 
 
 def arrange(results: list[CellResult], column: str = "variant") -> Rows:
-    """Label each row with its method, and with every other field that varies within a column."""
+    """Label each row with its method, and with every other field that varies within the grid."""
     cells = [asdict(result.cell) for result in results]
+    variants = {cell["variant"] for cell in cells}
     fields = [name for name in cells[0] if name not in ("method", "seed", column)]
-    first = {cell[column]: cell for cell in reversed(cells)}
-    varying = [name for name in fields if any(c[name] != first[c[column]][name] for c in cells)]
+    varying = [name for name in fields if any(cell[name] != cells[0][name] for cell in cells)]
+    if len({(cell["variant"], cell["frames"]) for cell in cells}) == len(variants):
+        varying = [name for name in varying if name != "frames"]  # Each variant has one budget.
     rows: Rows = {}
     for result, cell in zip(results, cells, strict=True):
         values = {name: cell[name] for name in varying}

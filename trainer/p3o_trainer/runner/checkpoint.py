@@ -111,7 +111,8 @@ class Checkpoint:
         """Put a stage that has just been started back where it was."""
         tensors, self._loaded = self._loaded, {}
         self._agent.load_weights(_part("agent", tensors))
-        learner.extras.load_state_dict(_part("extras", tensors))
+        # An older version's stage may have had fewer networks.
+        learner.extras.load_state_dict(_part("extras", tensors), strict=False)
         for number, optimiser in enumerate(learner.optimisers):
             state: dict[int, Tensors] = defaultdict(dict)
             for name, tensor in _part(f"optimiser{number}", tensors).items():
