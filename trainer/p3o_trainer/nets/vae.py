@@ -8,7 +8,13 @@ from torch import Tensor, nn
 from p3o_trainer.config import PolicyConfig
 from p3o_trainer.nets.agent import Agent, Percepts
 from p3o_trainer.nets.images import gauge_count, gauges_of, scene_rows, to_floats
-from p3o_trainer.nets.policy import FEATURES, convolve, initialise, scene_convolutions
+from p3o_trainer.nets.policy import (
+    FEATURES,
+    SCENE_FEATURES,
+    convolve,
+    initialise,
+    scene_convolutions,
+)
 
 CONTENT, STYLE = 16, 8
 """Dimensions of the two codes."""
@@ -26,7 +32,7 @@ class CodeEncoder(nn.Module):
         super().__init__()
         self.convolutions = scene_convolutions(size)
         self.codes = nn.Sequential(
-            nn.Linear(32 * 5 * 5, FEATURES), nn.ReLU(), nn.Linear(FEATURES, 2 * CONTENT + STYLE)
+            nn.Linear(SCENE_FEATURES, FEATURES), nn.ReLU(), nn.Linear(FEATURES, 2 * CONTENT + STYLE)
         )
         initialise(self)
         initialise(self.codes[-1], gain=0.1)
@@ -62,7 +68,7 @@ def without_dashboard(images: Tensor) -> Tensor:
 
 
 class ContentAgent(Agent):
-    """The policy sees the frozen content code, and the dashboard, which no variant changes."""
+    """The policy sees the frozen content code and the dashboard."""
 
     kind = "content"
 
