@@ -76,11 +76,12 @@ def test_the_python_page_lists_each_functions_arguments(name):
 
 def test_the_papers_page_gives_each_methods_share_of_its_sources_score():
     grids, _ = ResultsFolder(ROOT / "experiments" / "results" / "paper").read()
-    rows = tables.arrange(next(iter(grids.values())))
-    for method in rows.keys() - {"random"}:
+    own_steps, rows = map(tables.arrange, grids.values())
+    rows["p3o, within the paper's steps"] = own_steps["p3o"]
+    for method in rows.keys() - {"p3o-step1", "p3o-step2"}:
         ours = fmean(tables.estimate(seeds).mean for seeds in rows[method].values())
         row = f"| {method} | {ours:.0f} | {ours / 937:.0%} |"
-        if theirs := tables.PAPER_SCORES.get(method):
+        if theirs := tables.PAPER_SCORES.get(method.partition(",")[0]):
             row += f" {fmean(theirs):.0f} | {fmean(theirs) / 816.2:.0%} |"
         assert row in read("paper.md")
 
